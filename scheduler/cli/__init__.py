@@ -1,0 +1,1 @@
+"""The `warmlane` command, a module for each subcommand."""

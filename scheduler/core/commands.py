@@ -1,0 +1,143 @@
+"""What the core asks of whoever drives it, named for what to do."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from workers.contract.hardware import MediaPath, SessionKey
+from workers.contract.media import Shape
+from workers.contract.messages import Carry
+
+Start = Literal["warm", "reused", "cold"]
+
+
+class Refusal(StrEnum):
+    """Why work is turned away. The values are the API's error codes."""
+
+    NO_CAPACITY = "no_capacity"
+    QUEUE_FULL = "queue_full"
+    BAD_MEDIA = "bad_media"
+    OVER_LIMIT = "over_limit"
+    CRASHES_WORKERS = "crashes_workers"
+    FAILED = "transcode_failed"
+    """Every retry failed, and the input doesn't seem to be the cause."""
+    ENDED = "ended"
+    """Its stream or job was ended while it waited."""
+
+
+@dataclass(frozen=True, slots=True)
+class WakeAt:
+    """Send `Woke` at this time, in place of any time asked for before."""
+
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class ProveDevice:
+    """Run the self-test. Answered by `DeviceProved` or `DeviceFailed`."""
+
+    device: str
+
+
+@dataclass(frozen=True, slots=True)
+class StartWorker:
+    """Answered by `WorkerStarted` or `WorkerLost`."""
+
+    worker: int
+    device: str
+
+
+@dataclass(frozen=True, slots=True)
+class KillWorker:
+    """The core has already written it off, and expects no answer."""
+
+    worker: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class OpenSession:
+    """Answered by `SessionOpened` or `OpenFailed`."""
+
+    session: int
+    worker: int
+    key: SessionKey
+    shape: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class CloseSession:
+    """Answered by `SessionClosed`."""
+
+    session: int
+    worker: int
+
+
+@dataclass(frozen=True, slots=True)
+class RunSegment:
+    """Answered by `SegmentFinished` or `SegmentFailed`."""
+
+    segment: int
+    session: int
+    worker: int
+    threads: int
+    carry: Carry | None
+
+
+@dataclass(frozen=True, slots=True)
+class Deliver:
+    """Hand over the result of the `SegmentFinished` that this command answers."""
+
+    segment: int
+    device: str
+    session: int
+    path: MediaPath
+    start: Start
+    queue_s: float
+    open_s: float
+    transcode_s: float
+    on_time: bool
+    retries: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    segment: int
+    refusal: Refusal
+    detail: str
+    retry_after_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Admit:
+    stream: str
+
+
+@dataclass(frozen=True, slots=True)
+class Decline:
+    stream: str
+    detail: str
+    retry_after_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Warn:
+    """Something that an operator should read in the log."""
+
+    message: str
+
+
+Command = (
+    WakeAt
+    | ProveDevice
+    | StartWorker
+    | KillWorker
+    | OpenSession
+    | CloseSession
+    | RunSegment
+    | Deliver
+    | Reject
+    | Admit
+    | Decline
+    | Warn
+)

@@ -1,0 +1,211 @@
+"""What can happen to the core, named for what happened.
+
+Hosts, devices, streams and jobs have names. Workers, sessions and segments have numbers that are
+never used twice, so news of one that is gone is simply ignored.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from workers.contract.faults import Fault
+from workers.contract.hardware import Proof
+from workers.contract.media import Shape
+from workers.contract.messages import Carry
+
+
+@dataclass(frozen=True, slots=True)
+class Woke:
+    """The time that a `WakeAt` asked for has come."""
+
+
+@dataclass(frozen=True, slots=True)
+class HostJoined:
+    host: str
+    cores: float
+    nvenc_sessions: int | None = None
+    """The budget, where the operator has set one; otherwise a cap is learned when it is met."""
+
+
+@dataclass(frozen=True, slots=True)
+class HostLeft:
+    """Its devices, workers and sessions are gone with it."""
+
+    host: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceFound:
+    device: str
+    host: str
+    workers: int
+    memory_bytes: int | None = None
+    """None for a share of the CPU."""
+    cores: float | None = None
+    """A CPU device's share of its host's cores. GPUs draw on all of them."""
+    learned: Mapping[str, float] | None = None
+    """`DeviceReport.learned` from an earlier run."""
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceProved:
+    device: str
+    proof: Proof
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceFailed:
+    """Its self-test failed, or NVML says that it is lost."""
+
+    device: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceConfigured:
+    device: str
+    draining: bool
+    stream_limit: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Telemetry:
+    """One NVML reading. Any field can be unsupported; utilisations run from 0 to 1."""
+
+    decoder_utilization: float | None = None
+    encoder_utilization: float | None = None
+    gpu_utilization: float | None = None
+    encoder_sessions: int | None = None
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    temperature_c: float | None = None
+    power_w: float | None = None
+    throttling: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceSampled:
+    device: str
+    telemetry: Telemetry
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerStarted:
+    worker: int
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerLost:
+    """It died, hung or never started. Stands for the replies to all that it had in hand."""
+
+    worker: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class StreamDeclared:
+    """With a shape it is answered by `Admit` or `Decline` in the same call."""
+
+    stream: str
+    priority: int = 0
+    shape: Shape | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StreamEnded:
+    stream: str
+
+
+@dataclass(frozen=True, slots=True)
+class SegmentArrived:
+    """Answered, sooner or later, by exactly one `Deliver` or `Reject`."""
+
+    segment: int
+    stream: str
+    seq: int
+    duration_s: float
+    shape: Shape
+    priority: int = 0
+    """The higher, the later its stream is shed."""
+    size_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ChunkQueued:
+    """A segment with no deadline, answered in the same way. It waits rather than be refused."""
+
+    segment: int
+    job: str
+    index: int
+    duration_s: float
+    shape: Shape
+    priority: int = 0
+    size_bytes: int = 0
+    encoder: str | None = None
+    """The `MediaPath.encoder` that its job keeps to, if it has one yet."""
+
+
+@dataclass(frozen=True, slots=True)
+class JobEnded:
+    """Rejects the job's waiting chunks and forgets it."""
+
+    job: str
+
+
+@dataclass(frozen=True, slots=True)
+class SessionOpened:
+    session: int
+    open_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class OpenFailed:
+    session: int
+    fault: Fault
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class SessionClosed:
+    session: int
+
+
+@dataclass(frozen=True, slots=True)
+class SegmentFinished:
+    session: int
+    segment: int
+    work_s: float
+    """As the worker timed it. The rest of the time since `RunSegment` went on the link."""
+    cpu_s: float | None = None
+    carry: Carry | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SegmentFailed:
+    session: int
+    segment: int
+    fault: Fault
+    detail: str
+
+
+Event = (
+    Woke
+    | HostJoined
+    | HostLeft
+    | DeviceFound
+    | DeviceProved
+    | DeviceFailed
+    | DeviceConfigured
+    | DeviceSampled
+    | WorkerStarted
+    | WorkerLost
+    | StreamDeclared
+    | StreamEnded
+    | SegmentArrived
+    | ChunkQueued
+    | JobEnded
+    | SessionOpened
+    | OpenFailed
+    | SessionClosed
+    | SegmentFinished
+    | SegmentFailed
+)

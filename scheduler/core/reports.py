@@ -1,0 +1,79 @@
+"""Snapshots of the core's state, for people. Times are on the clock that drives the core."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from scheduler.core.events import Telemetry
+from workers.contract.hardware import MediaPath, Proof, SessionKey
+
+DeviceState = Literal["starting", "ready", "degraded", "draining", "quarantined"]
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceReport:
+    id: str
+    host: str
+    state: DeviceState
+    reason: str
+    """Why it is degraded or quarantined; otherwise empty."""
+    proof: Proof | None
+    workers: tuple[int, ...]
+    sessions: int
+    streams: int
+    stream_limit: int | None
+    draining: bool
+    running: int
+    queued: int
+    load: float
+    """The booked share of its scarcest resource, where 1 is full."""
+    recent_segment_s: tuple[float, ...]
+    telemetry: Telemetry | None
+    telemetry_stale: bool
+    learned: Mapping[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class SessionReport:
+    id: int
+    device: str
+    worker: int
+    key: SessionKey
+    state: Literal["opening", "idle", "running", "closing"]
+    owner: str | None
+    """The stream or job that holds it; None for a spare."""
+    segments: int
+
+
+@dataclass(frozen=True, slots=True)
+class StreamReport:
+    id: str
+    state: Literal["active", "idle", "refused"]
+    device: str | None
+    session: int | None
+    path: MediaPath | None
+    queued: int
+    headroom: float | None
+    """The share of a segment's duration that recent segments had to spare."""
+
+
+@dataclass(frozen=True, slots=True)
+class Weighed:
+    device: str
+    score_s: float | None
+    """None where it was ruled out before scoring."""
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class DecisionReport:
+    at: float
+    stream: str | None
+    job: str | None
+    seq: int | None
+    action: str
+    """Such as `run`, `open`, `refuse`, `move`, `shed` or `retry`."""
+    device: str | None
+    session: int | None
+    reason: str
+    weighed: tuple[Weighed, ...]

@@ -1,0 +1,28 @@
+"""The error for a mistake of the user's, which gets one line and never a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+
+class UserError(ValueError):
+    """The message names the cause and, where there is one, the mend."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a misspelt name, with the nearest right one."""
+    spellings = {option.lower(): option for option in known}
+    nearest = get_close_matches(name.lower(), spellings, n=1, cutoff=0)
+    hint = f"; the nearest is {spellings[nearest[0]]!r}" if nearest else ""
+    return UserError(f"unknown {kind} {name!r}{hint}")
+
+
+def describe(error: ValidationError) -> str:
+    """A validation error as one line."""
+    faults = []
+    for fault in error.errors():
+        place = ".".join(str(part) for part in fault["loc"])
+        message = fault["msg"].removeprefix("Value error, ")
+        faults.append(f"{place}: {message}" if place else message)
+    return "; ".join(faults)

@@ -1,0 +1,1 @@
+"""warmlane's only public Python interface is `warmlane.policy`."""

@@ -1,0 +1,1 @@
+"""What runs inside a worker process. Private: see docs/architecture.md."""

@@ -1,0 +1,33 @@
+"""The ways a request to a worker can fail, named for what the controller should do next."""
+
+from enum import StrEnum
+
+
+class Fault(StrEnum):
+    BAD_MEDIA = "bad_media"
+    """The input is at fault, and would fail anywhere."""
+    OVER_LIMIT = "over_limit"
+    """The input is past a documented limit."""
+    NEEDS_SOFTWARE = "needs_software"
+    """The GPU can't take this input after all; the software path may."""
+    OUT_OF_MEMORY = "out_of_memory"
+    NVENC_CAP = "nvenc_cap"
+    """The driver allows no more NVENC sessions on this host."""
+    NO_DISK = "no_disk"
+    CONTEXT_LOST = "context_lost"
+    """A sticky CUDA error: nothing more will work in this process."""
+    WORKER_LOST = "worker_lost"
+    """The process ended or hung before it replied."""
+    INTERNAL = "internal"
+
+
+class WorkError(Exception):
+    """Raised in a worker and again in the controller. `detail` is fit to show to a user."""
+
+    def __init__(self, fault: Fault, detail: str) -> None:
+        super().__init__(fault, detail)
+        self.fault = fault
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail

@@ -1,0 +1,46 @@
+"""From a ladder and a source to exact output sizes, the same for every path."""
+
+from fractions import Fraction
+
+from workers.contract.media import Ladder, Output, Rendition, Shape, VideoFormat
+
+LIVEPEER_SMALLEST = (146, 50)
+
+
+def resolve(ladder: Ladder, source: VideoFormat) -> Shape:
+    outputs = [_output(rendition, source) for rendition in ladder.renditions]
+    if not ladder.upscale:
+        width, height = display_size(source)
+        fitting = [o for o in outputs if o.width <= _even(width) and o.height <= _even(height)]
+        outputs = fitting or [min(outputs, key=lambda o: o.width * o.height)]
+    return Shape(source, tuple(outputs))
+
+
+def display_size(source: VideoFormat) -> tuple[Fraction, Fraction]:
+    """The upright picture's width and height in square pixels."""
+    width, height = source.width * source.pixel_aspect, Fraction(source.height)
+    return (height, width) if source.rotation % 180 else (width, height)
+
+
+def _output(rendition: Rendition, source: VideoFormat) -> Output:
+    width, height = display_size(source)
+    scale = _scale(rendition, width, height)
+    fps = rendition.fps or source.fps
+    bitrate = rendition.bitrate
+    if rendition.bitrate_follows_fps and fps > 30:
+        bitrate += bitrate // 2
+    return Output(rendition, _even(width * scale), _even(height * scale), bitrate, fps)
+
+
+def _scale(rendition: Rendition, width: Fraction, height: Fraction) -> Fraction:
+    box = rendition.width, rendition.height
+    if rendition.fit == "long-side":
+        least_width, least_height = LIVEPEER_SMALLEST
+        return max(max(box) / max(width, height), least_width / width, least_height / height)
+    if all(box):  # A whole box turns to match the source; a lone side means what it says.
+        return min(max(box) / max(width, height), min(box) / min(width, height))
+    return max(rendition.width / width, rendition.height / height)
+
+
+def _even(length: Fraction) -> int:
+    return max(2, 2 * round(length / 2))

@@ -1,0 +1,101 @@
+"""What a device is, what it has proved it can do, and how its sessions are told apart."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+from workers.contract.media import Output, Shape, VideoFormat
+
+EncoderChoice = Literal["auto", "nvenc", "software"]
+
+
+class MediaPath(Enum):
+    """The three ways through the pipeline, best first."""
+
+    NVENC = ("nvdec", "cuda", "nvenc")
+    NVDEC = ("nvdec", "cuda", "software")
+    SOFTWARE = ("software", "swscale", "software")
+
+    def __init__(self, decoder: str, scaler: str, encoder: str) -> None:
+        self.decoder = decoder
+        self.scaler = scaler
+        self.encoder = encoder
+
+
+@dataclass(frozen=True, slots=True)
+class DecoderCaps:
+    """One kind of input that a GPU decodes, with the smallest and largest (width, height)."""
+
+    codec: str
+    depth: int
+    chroma: str
+    smallest: tuple[int, int]
+    largest: tuple[int, int]
+
+    def covers(self, source: VideoFormat) -> bool:
+        return (
+            (source.codec, source.depth, source.chroma) == (self.codec, self.depth, self.chroma)
+            and self.smallest[0] <= source.width <= self.largest[0]
+            and self.smallest[1] <= source.height <= self.largest[1]
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Engines:
+    """Engines of one kind, and the pixels a second that one was seen to handle."""
+
+    count: int
+    pixels_per_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Proof:
+    """What a device's self-test showed. The speeds are rough: the scheduler learns better ones."""
+
+    path: MediaPath
+    """The best path that worked."""
+    open_s: float
+    core_decode_pixels_per_s: float
+    """Source pixels a second that one CPU core decodes."""
+    core_encode_pixels_per_s: float
+    """Output pixels a second that one CPU core encodes."""
+    nvdec: Engines | None = None
+    nvenc: Engines | None = None
+    decodes: tuple[DecoderCaps, ...] = ()
+    nvenc_smallest: tuple[int, int] = (0, 0)
+    session_memory_bytes: int = 0
+    """GPU memory for a 1080p session on `path`."""
+    fallbacks: tuple[str, ...] = ()
+    """Why each better path that the hardware has was switched off. Any makes it degraded."""
+    notes: tuple[str, ...] = ()
+    """What is no fault, such as a GPU that was built without NVENC."""
+
+    def path_for(self, source: VideoFormat) -> MediaPath:
+        on_gpu = not source.software_only and any(caps.covers(source) for caps in self.decodes)
+        return self.path if on_gpu else MediaPath.SOFTWARE
+
+    def nvenc_outputs(self, shape: Shape) -> tuple[Output, ...]:
+        """The outputs that NVENC would take; it leaves the tiny ones to software."""
+        width, height = self.nvenc_smallest
+        return tuple(out for out in shape.outputs if out.width >= width and out.height >= height)
+
+
+@dataclass(frozen=True, slots=True)
+class SessionKey:
+    """Whom a session can serve: any stream or job whose key is equal."""
+
+    path: MediaPath
+    codec: str
+    width: int
+    height: int
+    depth: int
+    chroma: str
+    live: bool
+    nvenc: tuple[Output, ...] = ()
+    """The outputs whose NVENC encoders stay open, one NVENC session each."""
+
+    @classmethod
+    def of(cls, shape: Shape, path: MediaPath, proof: Proof, *, live: bool) -> "SessionKey":
+        s = shape.source
+        nvenc = proof.nvenc_outputs(shape) if path is MediaPath.NVENC else ()
+        return cls(path, s.codec, s.width, s.height, s.depth, s.chroma, live, nvenc)

@@ -1,0 +1,80 @@
+"""Descriptions of video: what came in, what was asked for, and what will be made."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+Codec = Literal["h264", "hevc"]
+Container = Literal["ts", "mp4"]
+Profile = Literal["baseline", "main", "high", "constrained-high"]
+Speed = Literal["ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow"]
+
+TICKS_PER_SECOND = 90_000
+
+
+@dataclass(frozen=True, slots=True)
+class VideoFormat:
+    """A source's pictures as they leave the decoder, before any rotation."""
+
+    codec: str
+    width: int
+    height: int
+    fps: Fraction
+    """Measured from the frames and snapped to a usual rate, so it holds still over a stream."""
+    depth: int = 8
+    chroma: str = "420"
+    pixel_aspect: Fraction = Fraction(1)
+    rotation: int = 0
+    """Degrees clockwise that make the picture upright."""
+    software_only: bool = False
+    """Needs what only the software stages do, such as rotating or deinterlacing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rendition:
+    """One output as it was asked for, before the source is known."""
+
+    name: str
+    width: int
+    height: int
+    """With `width`, the box. A side of 0 is left open."""
+    bitrate: int
+    fit: Literal["box", "long-side"] = "box"
+    """`long-side` is Livepeer's rule: the larger side asked for becomes the picture's long side."""
+    bitrate_follows_fps: bool = False
+    """Half as much bitrate again above 30 fps."""
+    fps: Fraction | None = None
+    keyframe_interval_s: float | None = None
+    """None gives a keyframe at the start of each segment only; 0 makes every frame one."""
+    codec: Codec = "h264"
+    profile: Profile | None = None
+    speed: Speed = "veryfast"
+    quality: int | None = None
+    """A fixed CRF, which turns `bitrate` into a cap."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ladder:
+    renditions: tuple[Rendition, ...]
+    upscale: bool = True
+    """False leaves out the renditions larger than the source, but for the smallest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """A rendition worked out for one source."""
+
+    rendition: Rendition
+    width: int
+    height: int
+    bitrate: int
+    fps: Fraction
+    """The rendition's rate, or the source's where it names none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """All that the cost of a second of video depends on, short of its content."""
+
+    source: VideoFormat
+    outputs: tuple[Output, ...]

@@ -1,0 +1,128 @@
+"""Requests to a worker, each with the type of its reply. Any may fail with a `WorkError`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Generic, TypeVar
+
+from workers.contract.hardware import EncoderChoice, Proof, SessionKey
+from workers.contract.media import Container, Shape, VideoFormat
+
+Reply = TypeVar("Reply")
+
+
+class Request(Generic[Reply]):
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Ping(Request[None]):
+    """Answered at once, however busy the worker is."""
+
+
+@dataclass(frozen=True, slots=True)
+class SelfTest(Request[Proof]):
+    """Finds the best path that works. Sent to a process of its own, since it can leak or crash."""
+
+    gpu: bool
+    encoder: EncoderChoice
+    segments: int = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Prepare(Request[None]):
+    """A device worker's first request: get ready, CUDA context and all, before work arrives."""
+
+    proof: Proof
+
+
+@dataclass(frozen=True, slots=True)
+class Probed:
+    source: VideoFormat | None
+    """None for a segment that has audio but no video frames."""
+    frames: int
+    start_s: float
+    duration_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Probe(Request[Probed]):
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Open(Request[float]):
+    """Opens a session and pre-warms it for `shape`. Replies with the seconds that took."""
+
+    session: int
+    key: SessionKey
+    shape: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Close(Request[None]):
+    session: int
+
+
+@dataclass(frozen=True, slots=True)
+class Carry:
+    """What one segment passes to the next. Only workers look inside."""
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """One rendition of one segment."""
+
+    data: Mapping[Container, bytes] = field(repr=False)
+    frames: int
+    codecs: str
+    """As HLS's CODECS attribute wants it, such as `avc1.64001f,mp4a.40.2`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transcoded:
+    renditions: tuple[Encoded, ...]
+    """In the order of the shape's outputs."""
+    start_s: float
+    """On the output's timeline, which doesn't wrap."""
+    duration_s: float
+    carry: Carry | None
+    work_s: float
+    cpu_s: float | None = None
+    """CPU time, where all of it could be told from that of other sessions."""
+    dropped: str = ""
+    """What of the input couldn't be used, in a line of ASCII; empty if nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transcode(Request[Transcoded]):
+    session: int
+    data: bytes = field(repr=False)
+    shape: Shape
+    containers: tuple[Container, ...] = ("ts",)
+    carry: Carry | None = None
+    threads: int = 1
+    """How many cores the segment may keep busy."""
+    window: tuple[int, int] | None = None
+    """Makes it a file's chunk: video only, timestamps taken as they are, and only the output
+    frames in [start, end) ticks, so that frames sent as mere references are left out."""
+
+
+@dataclass(frozen=True, slots=True)
+class PassAudio(Request[Transcoded]):
+    """For a segment with no video frames. The reply has one rendition, which stands for all."""
+
+    data: bytes = field(repr=False)
+    containers: tuple[Container, ...] = ("ts",)
+    carry: Carry | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Generate(Request[tuple[bytes, ...]]):
+    """Makes consecutive MPEG-TS segments of a test pattern with sound."""
+
+    width: int
+    height: int
+    fps: Fraction
+    segment_s: float
+    segments: int

@@ -1,0 +1,82 @@
+"""The stages that swap between paths. All else in the pipeline is written once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import av
+
+from workers.contract.hardware import SessionKey
+from workers.contract.media import Output, Shape
+
+
+class Picture(Protocol):
+    """One scaled 8-bit 4:2:0 picture. Its pixels may still be on their way."""
+
+    def frame(self) -> av.VideoFrame:
+        """Waits for the pixels and gives them in host memory, valid until `release`."""
+
+    def release(self) -> None:
+        """Gives the buffer back. Called once, from any thread."""
+
+
+class Decoded(Protocol):
+    """One source frame, valid only until the next one is asked for."""
+
+    @property
+    def pts(self) -> int:
+        """The `pts` of the packet that it came from."""
+
+    def scale(self, outputs: Sequence[int]) -> Sequence[Picture]:
+        """A picture for each of these indexes into the shape's outputs.
+
+        Buffers are few, so this may wait until earlier pictures have been released.
+        """
+
+
+@dataclass(frozen=True, slots=True)
+class Colour:
+    """Colour tags, as H.273 numbers them. Outputs are always limited range."""
+
+    primaries: int = 2
+    transfer: int = 2
+    matrix: int = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Coded:
+    """One encoded picture in Annex B. The pipeline gives it its DTS."""
+
+    data: bytes
+    pts: int
+    keyframe: bool
+
+
+class Encoder(Protocol):
+    """Encodes one rendition of one segment, from one thread at a time."""
+
+    def encode(self, picture: Picture, pts: int, *, keyframe: bool) -> None:
+        """Is done with `picture` when it returns. A keyframe is an IDR frame with its headers."""
+
+    def finish(self) -> list[Coded]:
+        """Drains, and gives the whole segment in decoding order."""
+
+
+class Stages(Protocol):
+    """A session's decoder, scaler, buffers and hardware encoders, made in the session's thread."""
+
+    def decode(
+        self, stream: av.VideoStream, packets: Iterable[av.Packet], shape: Shape
+    ) -> Iterator[Decoded]:
+        """One segment's frames in display order, flushed at the end or when closed early."""
+
+    def hardware_encoder(self, output: Output, colour: Colour) -> Encoder | None:
+        """An encoder for this segment, or None where software is to encode."""
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    """What a worker holds once for all its sessions, such as a CUDA context."""
+
+    def open(self, key: SessionKey, shape: Shape) -> Stages: ...
