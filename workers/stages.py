@@ -66,7 +66,7 @@ class Stages(Protocol):
     """A session's decoder, scaler, buffers and hardware encoders, made in the session's thread."""
 
     def decode(
-        self, stream: av.VideoStream, packets: Iterable[av.Packet], shape: Shape
+        self, stream: av.VideoStream, packets: Iterable["av.Packet[av.VideoStream]"], shape: Shape
     ) -> Iterator[Decoded]:
         """One segment's frames in display order, flushed at the end or when closed early."""
 
