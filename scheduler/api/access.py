@@ -1,0 +1,87 @@
+"""Who may call what: the token, a stream's keys, trusted networks and web origins."""
+
+import hmac
+import ipaddress
+
+from aiohttp import hdrs, web
+from yarl import URL
+
+from scheduler.api.context import SETTINGS, STREAMS
+from scheduler.api.problems import Problem
+from scheduler.api.routing import Access
+from scheduler.settings import Settings, is_loopback
+
+
+def check(request: web.Request, access: Access) -> None:
+    """Raises `Problem`. It never waits, so a sender's body is still there afterwards."""
+    settings = request.app[SETTINGS]
+    if access is Access.OPEN or (access is Access.PLAY and request.method == hdrs.METH_OPTIONS):
+        return None
+    if "key" in request.match_info:
+        _check_key(request, access)
+        return
+    if _has_token(request, settings) or (access is Access.PLAY and settings.public_playback):
+        return None
+    if settings.token and not (access is Access.PUSH and _is_trusted(request, settings)):
+        raise Problem(401, "unauthorized", "send the token as `Authorization: Bearer TOKEN`")
+    # It is let in only for where it comes from, and a browser there may be running anyone's page.
+    if not (access is Access.PLAY and allowed_origin(request)):
+        _check_page(request, settings)
+
+
+def allowed_origin(request: web.Request) -> str | None:
+    """The request's origin, if players there may fetch HLS."""
+    origin = request.headers.get(hdrs.ORIGIN)
+    allowed = request.app[SETTINGS].allow_origin
+    if origin and "*" in allowed:
+        return "*"
+    return origin if origin in allowed else None
+
+
+def _has_token(request: web.Request, settings: Settings) -> bool:
+    if settings.token is None:
+        return False
+    scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    return scheme.lower() == "bearer" and _same(token.strip(), settings.token.get_secret_value())
+
+
+def _check_key(request: web.Request, access: Access) -> None:
+    stream = request.app[STREAMS].by_id.get(request.match_info["stream"])
+    if stream and stream.declaration:
+        keys = stream.declaration.keys
+        if _same(request.match_info["key"], keys.push if access is Access.PUSH else keys.playback):
+            return
+    raise Problem(401, "unauthorized", "the key in this URL is not this stream's key for this")
+
+
+def _is_trusted(request: web.Request, settings: Settings) -> bool:
+    address = ipaddress.ip_address(request.remote or "::")
+    return any(address in network for network in settings.push_from)
+
+
+def _check_page(request: web.Request, settings: Settings) -> None:
+    origin = request.headers.get(hdrs.ORIGIN)
+    foreign_origin = origin and origin.partition("://")[2].lower() != request.host.lower()
+    # Browsers send no Origin for an <img> or a <video>, but they do say this.
+    embedded = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    if foreign_origin or embedded:
+        raise Problem(403, "forbidden_origin", f"pages from {origin or 'other sites'} are refused")
+    # A page can point a name of its own at 127.0.0.1, and then its origin looks like ours.
+    if not (settings.token or settings.allow_anonymous or _names_loopback(request.host)):
+        raise Problem(
+            403,
+            "forbidden_host",
+            f"with no token the daemon answers to loopback names only, not to {request.host!r}: "
+            "set WARMLANE_TOKEN, or pass --allow-anonymous",
+        )
+
+
+def _names_loopback(authority: str) -> bool:
+    try:
+        return is_loopback(URL(f"//{authority}").host or "")
+    except ValueError:
+        return False
+
+
+def _same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())

@@ -1,0 +1,214 @@
+"""Devices, sessions and decisions, and the health checks."""
+
+import time
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Literal
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from scheduler.api.context import FLEET
+from scheduler.api.intake import INTAKE
+from scheduler.api.problems import Problem, not_found
+from scheduler.api.routing import Access, Routes
+from scheduler.core.events import DeviceConfigured, Telemetry
+from scheduler.core.reports import DeviceReport, DeviceState, SessionReport, Weighed
+from scheduler.forms import Form
+from scheduler.runtime.fleet import Fleet
+from workers.contract.hardware import MediaPath
+
+routes = Routes()
+
+
+class PathView(BaseModel):
+    decoder: str
+    scaler: str
+    encoder: str
+
+
+class WorkerView(BaseModel):
+    id: int
+    pid: int
+
+
+class DeviceView(BaseModel):
+    id: str
+    name: str
+    host: str
+    state: DeviceState
+    reason: str = Field(description="Why it is degraded or quarantined.")
+    path: PathView | None = Field(description="Null until its self-test has passed.")
+    workers: list[WorkerView]
+    sessions: int
+    streams: int
+    stream_limit: int | None
+    draining: bool
+    running: int
+    queued: int
+    load: float = Field(description="The booked share of its scarcest resource; 1 is full.")
+    recent_segment_s: list[float]
+    telemetry: Telemetry | None
+    telemetry_stale: bool
+
+
+class DeviceList(BaseModel):
+    devices: list[DeviceView]
+
+
+class DeviceChange(Form):
+    draining: bool = Field(default=False, description="True moves its work away; false resumes.")
+    stream_limit: int | None = Field(default=None, ge=0, description="Null lifts the limit.")
+
+
+class SessionView(BaseModel):
+    id: int
+    device: str
+    worker: int
+    state: Literal["opening", "idle", "running", "closing"]
+    owner: str | None = Field(description="The stream or job that holds it; null for a spare.")
+    path: PathView
+    codec: str
+    width: int
+    height: int
+    live: bool
+    segments: int
+
+
+class SessionList(BaseModel):
+    sessions: list[SessionView]
+
+
+class DecisionQuery(BaseModel):
+    stream: str | None = None
+    job: str | None = None
+    limit: int = Field(default=100, ge=1, le=1000)
+
+
+class DecisionView(BaseModel):
+    at: datetime
+    stream: str | None
+    job: str | None
+    seq: int | None
+    action: str
+    device: str | None
+    session: int | None
+    reason: str
+    weighed: list[Weighed]
+
+
+class DecisionList(BaseModel):
+    decisions: list[DecisionView]
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+@routes.add("GET", "/v1/devices")
+async def list_devices(request: web.Request) -> DeviceList:
+    """List the devices with their load and telemetry."""
+    fleet = request.app[FLEET]
+    return DeviceList(devices=[_device_view(fleet, report) for report in fleet.core.devices()])
+
+
+@routes.add("PATCH", "/v1/devices/{device}")
+async def change_device(request: web.Request, body: DeviceChange) -> DeviceView:
+    """Drain or resume a device, or limit its streams. What is left out stays as it is."""
+    fleet = request.app[FLEET]
+    device = _find_device(request)
+    current = DeviceChange(draining=device.draining, stream_limit=device.stream_limit)
+    wanted = current.model_copy(update=body.model_dump(exclude_unset=True))
+    fleet.tell(DeviceConfigured(device.id, wanted.draining, wanted.stream_limit))
+    return _device_view(fleet, _find_device(request))
+
+
+@routes.add("GET", "/v1/sessions")
+async def list_sessions(request: web.Request) -> SessionList:
+    """List the open sessions."""
+    return SessionList(sessions=[_session_view(s) for s in request.app[FLEET].core.sessions()])
+
+
+@routes.add("GET", "/v1/decisions")
+async def list_decisions(request: web.Request, query: DecisionQuery) -> DecisionList:
+    """List recent decisions with their reasons, newest last."""
+    reports = request.app[FLEET].core.decisions(stream=query.stream, job=query.job)
+    return DecisionList(
+        decisions=[
+            DecisionView.model_validate(asdict(report) | {"at": wall_time(report.at)})
+            for report in reports[-query.limit :]
+        ]
+    )
+
+
+@routes.add("GET", "/healthz", access=Access.OPEN)
+async def healthy(request: web.Request) -> Health:
+    """Check that the process answers."""
+    return Health()
+
+
+@routes.add("GET", "/readyz", access=Access.OPEN)
+async def ready(request: web.Request) -> Health:
+    """Check that at least one device is ready for work."""
+    if not request.app[INTAKE].is_open:
+        raise Problem(503, "shutting_down", "the daemon is shutting down")
+    if not request.app[FLEET].ready:
+        raise Problem(503, "not_ready", "no device is ready for work; /v1/devices says why")
+    return Health()
+
+
+def wall_time(at: float) -> datetime:
+    """From the monotonic clock that drives the core."""
+    return datetime.fromtimestamp(time.time() - (time.monotonic() - at), UTC)
+
+
+def _find_device(request: web.Request) -> DeviceReport:
+    id = request.match_info["device"]
+    for report in request.app[FLEET].core.devices():
+        if report.id == id:
+            return report
+    raise not_found("device", id)
+
+
+def _device_view(fleet: Fleet, report: DeviceReport) -> DeviceView:
+    links = fleet.crew.links
+    return DeviceView(
+        id=report.id,
+        name=fleet.crew.members[report.id].device.name,
+        host=report.host,
+        state=report.state,
+        reason=report.reason,
+        path=_path_view(report.proof.path) if report.proof else None,
+        workers=[WorkerView(id=id, pid=links[id].pid) for id in report.workers if id in links],
+        sessions=report.sessions,
+        streams=report.streams,
+        stream_limit=report.stream_limit,
+        draining=report.draining,
+        running=report.running,
+        queued=report.queued,
+        load=report.load,
+        recent_segment_s=list(report.recent_segment_s),
+        telemetry=report.telemetry,
+        telemetry_stale=report.telemetry_stale,
+    )
+
+
+def _session_view(report: SessionReport) -> SessionView:
+    key = report.key
+    return SessionView(
+        id=report.id,
+        device=report.device,
+        worker=report.worker,
+        state=report.state,
+        owner=report.owner,
+        path=_path_view(key.path),
+        codec=key.codec,
+        width=key.width,
+        height=key.height,
+        live=key.live,
+        segments=report.segments,
+    )
+
+
+def _path_view(path: MediaPath) -> PathView:
+    return PathView.model_validate(path, from_attributes=True)

@@ -1,0 +1,72 @@
+"""The door for live segments: bounded in size, time and total memory, and shut at the end."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from scheduler.api.problems import Problem
+from scheduler.settings import Settings
+
+
+class Intake:
+    def __init__(self, settings: Settings) -> None:
+        self.is_open = True
+        self._settings = settings
+        self._held_bytes = 0
+        self._requests = 0
+        self._empty = asyncio.Event()
+        self._empty.set()
+
+    @asynccontextmanager
+    async def holding(self, request: web.Request) -> AsyncIterator[bytes]:
+        """The whole body, counted against the total until the block ends.
+
+        Enter it before any other await: FFmpeg hangs up as soon as it has sent a body, and
+        aiohttp drops what hadn't been asked for by then.
+        """
+        if not self.is_open:
+            raise Problem(503, "shutting_down", "the daemon is shutting down")
+        self._check_room(0, request.content_length or 0)
+        parts: list[bytes] = []
+        size = 0
+        self._requests += 1
+        self._empty.clear()
+        try:
+            try:
+                async with asyncio.timeout(self._settings.upload_timeout_s):
+                    async for part in request.content.iter_any():
+                        self._check_room(size, len(part))
+                        parts.append(part)
+                        size += len(part)
+                        self._held_bytes += len(part)
+            except TimeoutError:
+                limit = f"{self._settings.upload_timeout_s:g} s, which is --upload-timeout-s"
+                raise Problem(408, "slow_upload", f"the segment took over {limit}") from None
+            body = b"".join(parts)
+            parts.clear()
+            yield body
+        finally:
+            self._held_bytes -= size
+            self._requests -= 1
+            if not self._requests:
+                self._empty.set()
+
+    async def close(self) -> None:
+        """Takes nothing more, and waits for the segments in flight."""
+        self.is_open = False
+        await self._empty.wait()
+
+    def _check_room(self, size: int, more: int) -> None:
+        settings = self._settings
+        largest = min(settings.max_segment_size, settings.max_queued_size)
+        if size + more > largest:
+            limit = f"{largest.human_readable()} (--max-segment-size)"
+            raise Problem(413, "too_large", f"the segment is larger than {limit}")
+        if self._held_bytes + more > settings.max_queued_size:
+            limit = f"{settings.max_queued_size.human_readable()} (--max-queued-size)"
+            raise Problem(429, "queue_full", f"the segments in flight already fill {limit}")
+
+
+INTAKE = web.AppKey("intake", Intake)

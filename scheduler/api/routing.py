@@ -1,0 +1,99 @@
+"""Routes declared once, for both aiohttp and the OpenAPI schema.
+
+A handler takes the request and, if it names them, a `query` and a JSON `body` checked against the
+pydantic models in their annotations. It returns a model or a response of its own.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from typing import TypeVar, get_type_hints
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from scheduler.api.problems import Problem
+
+JSON_TIMEOUT_S = 30
+
+Handler = Callable[..., Awaitable[BaseModel | web.StreamResponse]]
+H = TypeVar("H", bound=Handler)
+M = TypeVar("M", bound=BaseModel)
+
+
+class Access(Enum):
+    TOKEN = auto()
+    OPEN = auto()
+    PUSH = auto()
+    """The token, an address in `--push-from`, or the stream's push key in the path."""
+    PLAY = auto()
+    """The token, `--public-playback`, or the stream's playback key in the path."""
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Handler
+    access: Access = Access.TOKEN
+    status: int = 200
+    takes: Mapping[str, type[BaseModel] | None] = field(default_factory=dict)
+    """Media types of a body that the handler reads by itself, with the model of each."""
+    gives: tuple[str, ...] = ()
+    """Media types of a response that the handler makes by itself."""
+
+    @cached_property
+    def models(self) -> dict[str, type[BaseModel]]:
+        """Those of `query`, `body` and `return` that the handler has."""
+        return {
+            name: hint
+            for name, hint in get_type_hints(self.handler).items()
+            if isinstance(hint, type) and issubclass(hint, BaseModel)
+        }
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        arguments: dict[str, BaseModel] = {}
+        if model := self.models.get("query"):
+            arguments["query"] = model.model_validate(dict(request.query))
+        if model := self.models.get("body"):
+            arguments["body"] = await read_json(request, model)
+        reply = await self.handler(request, **arguments)
+        return json_reply(reply, self.status) if isinstance(reply, BaseModel) else reply
+
+
+class Routes(list[Route]):
+    def add(
+        self,
+        methods: str,
+        *paths: str,
+        access: Access = Access.TOKEN,
+        status: int = 200,
+        takes: Mapping[str, type[BaseModel] | None] | None = None,
+        gives: tuple[str, ...] = (),
+    ) -> Callable[[H], H]:
+        """Decorates a handler, whose docstring describes it in the schema."""
+
+        def register(handler: H) -> H:
+            self.extend(
+                Route(method, path, handler, access, status, takes or {}, gives)
+                for path in paths
+                for method in methods.split()
+            )
+            return handler
+
+        return register
+
+
+async def read_json(request: web.Request, model: type[M]) -> M:
+    try:
+        async with asyncio.timeout(JSON_TIMEOUT_S):
+            body = await request.read()
+    except TimeoutError:
+        raise Problem(408, "slow_upload", f"the body took over {JSON_TIMEOUT_S} s") from None
+    return model.model_validate_json(body.decode("utf-8-sig", "replace") or "{}")
+
+
+def json_reply(model: BaseModel, status: int = 200) -> web.Response:
+    return web.json_response(text=model.model_dump_json(), status=status)

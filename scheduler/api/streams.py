@@ -1,0 +1,142 @@
+"""Declaring, listing and ending live streams."""
+
+import time
+from datetime import datetime
+from typing import Literal
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from scheduler.api.context import FLEET, STREAMS
+from scheduler.api.problems import not_found
+from scheduler.api.routing import Routes
+from scheduler.live.stream import Stream, Terms
+from scheduler.units import checked_name
+from workers.contract.media import Shape
+
+routes = Routes()
+
+State = Literal["active", "idle", "refused", "failing"]
+
+
+class SourceView(BaseModel):
+    codec: str
+    width: int
+    height: int
+    fps: float
+
+
+class RenditionView(SourceView):
+    name: str
+    bitrate: int
+
+
+class ErrorView(BaseModel):
+    code: str
+    detail: str
+    at: datetime
+
+
+class StreamView(BaseModel):
+    id: str
+    state: State
+    declared: bool
+    priority: int
+    device: str | None
+    session: int | None
+    source: SourceView | None
+    renditions: list[RenditionView]
+    segments: int
+    late: int
+    failures: int
+    queued: int
+    headroom: float | None = Field(
+        description="The share of a segment's duration that recent segments had to spare."
+    )
+    last_error: ErrorView | None
+    push_url: str
+    playback_url: str
+
+
+class StreamList(BaseModel):
+    streams: list[StreamView]
+
+
+@routes.add("GET", "/v1/streams")
+async def list_streams(request: web.Request) -> StreamList:
+    """List streams, refused and failing senders too."""
+    streams = request.app[STREAMS].by_id.values()
+    return StreamList(streams=[_view(request, stream) for stream in streams])
+
+
+@routes.add("PUT", "/v1/streams/{stream}")
+async def declare_stream(request: web.Request, body: Terms) -> StreamView:
+    """Declare a stream ahead of its first segment, and get its keyed URLs."""
+    id = checked_name(request.match_info["stream"])
+    return _view(request, await request.app[STREAMS].declare(id, body))
+
+
+@routes.add("GET", "/v1/streams/{stream}")
+async def show_stream(request: web.Request) -> StreamView:
+    """Show a stream."""
+    return _view(request, find_stream(request))
+
+
+@routes.add("DELETE", "/v1/streams/{stream}", status=204)
+async def end_stream(request: web.Request) -> web.Response:
+    """End a stream, and forget its declaration and keys."""
+    await request.app[STREAMS].end(find_stream(request))
+    return web.Response(status=204)
+
+
+def find_stream(request: web.Request) -> Stream:
+    id = request.match_info["stream"]
+    if (stream := request.app[STREAMS].by_id.get(id)) is None:
+        raise not_found("stream", id)
+    return stream
+
+
+def _view(request: web.Request, stream: Stream) -> StreamView:
+    placed = request.app[FLEET].core.stream(stream.id)
+    state: State = placed.state if placed else "idle"
+    if stream.failing and state != "refused" and not stream.is_idle(time.monotonic()):
+        state = "failing"
+    declared = stream.declaration
+    shape = stream.shape or (declared.terms.shape() if declared else None)
+    base = f"{request.scheme}://{request.host}"
+    push, play = "live", "hls"
+    if declared:
+        push, play = f"push/{declared.keys.push}", f"play/{declared.keys.playback}"
+    return StreamView(
+        id=stream.id,
+        state=state,
+        declared=declared is not None,
+        priority=stream.priority,
+        device=placed.device if placed else None,
+        session=placed.session if placed else None,
+        source=SourceView.model_validate(shape.source, from_attributes=True) if shape else None,
+        renditions=_renditions(shape) if shape else [],
+        segments=stream.segments,
+        late=stream.late,
+        failures=stream.failures,
+        queued=placed.queued if placed else 0,
+        headroom=placed.headroom if placed else None,
+        last_error=stream.last_error
+        and ErrorView.model_validate(stream.last_error, from_attributes=True),
+        push_url=f"{base}/{push}/{stream.id}/index.m3u8",
+        playback_url=f"{base}/{play}/{stream.id}/master.m3u8",
+    )
+
+
+def _renditions(shape: Shape) -> list[RenditionView]:
+    return [
+        RenditionView(
+            name=output.rendition.name,
+            codec=output.rendition.codec,
+            width=output.width,
+            height=output.height,
+            fps=float(output.fps),
+            bitrate=output.bitrate,
+        )
+        for output in shape.outputs
+    ]

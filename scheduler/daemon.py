@@ -1,0 +1,108 @@
+"""Starts the daemon's parts in order, and stops them in reverse."""
+
+import asyncio
+import logging
+import os
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+
+from aiohttp import web
+from yarl import URL
+
+from scheduler import state
+from scheduler.api.app import create_app
+from scheduler.api.context import FLEET, SETTINGS, STREAMS
+from scheduler.api.intake import INTAKE, Intake
+from scheduler.api.jobs import JOBS
+from scheduler.core.machine import Core
+from scheduler.errors import UserError
+from scheduler.jobs.service import JobService
+from scheduler.live.streams import Streams
+from scheduler.plugins import load_policy
+from scheduler.records import Records
+from scheduler.runtime.crew import Provision
+from scheduler.runtime.fleet import Fleet
+from scheduler.runtime.local import LocalHost
+from scheduler.runtime.tasks import Tasks
+from scheduler.settings import Settings
+from scheduler.simulation.trace import TraceWriter
+
+log = logging.getLogger(__name__)
+
+CHORES_INTERVAL_S = 10
+LAST_REPLIES_S = 2
+
+
+@asynccontextmanager
+async def serving(settings: Settings) -> AsyncIterator[URL]:
+    """Runs the daemon for the length of the block, which then waits for the work in flight."""
+    core = Core(load_policy(settings.policy))
+    host = await LocalHost.with_devices(settings.devices, settings.cores)
+    # Speeds that were learned with another encoder or share of the cores would mislead.
+    setup = f"{settings.encoder} {host.cores:g} {','.join(settings.devices).lower()}"
+
+    async with AsyncExitStack() as stack:
+        stack.enter_context(state.locked(settings.state_dir))
+        records = stack.enter_context(closing(Records(settings.state_dir)))
+        provision = Provision(
+            settings.encoder,
+            settings.workers_per_device,
+            settings.nvenc_sessions,
+            await records.learned(setup),
+        )
+        fleet = Fleet(core, host, provision)
+        if settings.trace:
+            trace = stack.enter_context(closing(TraceWriter(settings.trace)))
+            fleet.observers.append(lambda event, _, now: trace.record(event, now))
+        await stack.enter_async_context(fleet)
+        streams = await Streams.restore(fleet, records, settings)
+
+        async def save_learned() -> None:
+            learned = {device.id: device.learned for device in core.devices() if device.learned}
+            await records.save_learned(setup, learned)
+
+        chores = Tasks()
+        stack.push_async_callback(_attempt, save_learned)
+        stack.push_async_callback(chores.close)
+        chores.start(_repeat(streams.tend, save_learned))
+
+        app = create_app()
+        app[SETTINGS], app[FLEET], app[STREAMS] = settings, fleet, streams
+        app[INTAKE] = Intake(settings)
+        app[JOBS] = await stack.enter_async_context(JobService(settings, settings.state_dir, fleet))
+        yield await stack.enter_async_context(_listening(app, settings))
+
+
+@asynccontextmanager
+async def _listening(app: web.Application, settings: Settings) -> AsyncIterator[URL]:
+    # No access log: a stream's keys are in its paths.
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=LAST_REPLIES_S)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            raise UserError(f"can't listen on {settings.host}:{settings.port}: {cause}") from None
+        yield URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])
+    finally:
+        # The port stays open meanwhile, so senders hear 503 and players get the last segments.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(app[INTAKE].close(), settings.shutdown_timeout_s)
+        await runner.cleanup()
+
+
+async def _repeat(*chores: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(CHORES_INTERVAL_S)
+        for chore in chores:
+            await _attempt(chore)
+
+
+async def _attempt(chore: Callable[[], Awaitable[None]]) -> None:
+    """Live streams need no disk, so a full one must not stop them."""
+    try:
+        await chore()
+    except sqlite3.Error as error:
+        log.warning("can't write to the state directory: %s", error)

@@ -1,0 +1,108 @@
+"""The way of one live segment: probe it, have the fleet transcode it, and list it."""
+
+import logging
+import time
+import zlib
+from dataclasses import dataclass, field
+
+from scheduler.core.commands import Deliver
+from scheduler.live.playlist import Segment, Variant
+from scheduler.live.stream import Stream
+from scheduler.runtime.fleet import Fleet
+from workers.contract.media import Container, Ladder, Shape
+from workers.contract.messages import Encoded, PassAudio, Probe, Transcoded
+
+log = logging.getLogger(__name__)
+
+PROBE_TIMEOUT_S = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    seq: int
+    data: bytes = field(repr=False)
+    container: Container
+    ladder: Ladder | None
+
+    @property
+    def containers(self) -> tuple[Container, ...]:
+        """Playback needs MPEG-TS, whatever the sender wants back."""
+        return ("ts",) if self.container == "ts" else ("ts", self.container)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    renditions: dict[str, Encoded]
+    dropped: str
+    delivery: Deliver | None
+    """None where there were no pictures, and so no session."""
+
+
+async def ingest(fleet: Fleet, stream: Stream, upload: Upload) -> Result:
+    arrived_at = time.monotonic()
+    probed = await fleet.probes.call(Probe(upload.data), PROBE_TIMEOUT_S)
+    if probed.source is None:
+        return await _pass_audio(fleet, stream, upload, arrived_at)
+
+    shape = stream.take_shape(upload.ladder, probed.source)
+    outcome = await fleet.run_segment(
+        stream=stream.id,
+        seq=upload.seq,
+        data=upload.data,
+        shape=shape,
+        duration_s=probed.duration_s,
+        containers=upload.containers,
+        priority=stream.priority,
+    )
+    done, delivery = outcome.transcoded, outcome.delivery
+    names = [output.rendition.name for output in shape.outputs]
+    renditions = dict(zip(names, done.renditions, strict=True))
+    _list(stream, upload, arrived_at, shape, done, renditions)
+    stream.segments += 1
+    stream.late += not delivery.on_time
+    _log(stream, upload, delivery, done.dropped)
+    return Result(renditions, done.dropped, delivery)
+
+
+async def _pass_audio(fleet: Fleet, stream: Stream, upload: Upload, arrived_at: float) -> Result:
+    done = await fleet.probes.call(PassAudio(upload.data, upload.containers), PROBE_TIMEOUT_S)
+    shape = stream.shape and stream.take_shape(upload.ladder, stream.shape.source)
+    renditions = {r.name: done.renditions[0] for r in stream.ladder_for(upload.ladder).renditions}
+    if shape:  # Until there has been a picture, there are no sizes for a playlist to name.
+        _list(stream, upload, arrived_at, shape, done, renditions)
+    stream.segments += 1
+    return Result(renditions, done.dropped, None)
+
+
+def _list(
+    stream: Stream,
+    upload: Upload,
+    arrived_at: float,
+    shape: Shape,
+    done: Transcoded,
+    renditions: dict[str, Encoded],
+) -> None:
+    variants = {
+        name: Variant(output, encoded.codecs, encoded.data["ts"])
+        for output, (name, encoded) in zip(shape.outputs, renditions.items(), strict=True)
+    }
+    checksum = zlib.crc32(upload.data)
+    stream.playlist.add(
+        Segment(upload.seq, checksum, arrived_at, done.start_s, done.duration_s, variants)
+    )
+
+
+def _log(stream: Stream, upload: Upload, delivery: Deliver, dropped: str) -> None:
+    log.log(
+        logging.DEBUG if delivery.on_time and not dropped else logging.WARNING,
+        "%s on %s, session %d, %s: queue %.3f s, open %.3f s, transcode %.3f s%s",
+        "on time" if delivery.on_time else "late",
+        delivery.device,
+        delivery.session,
+        delivery.start,
+        delivery.queue_s,
+        delivery.open_s,
+        delivery.transcode_s,
+        f"; dropped {dropped}" if dropped else "",
+        extra={"stream": stream.id, "seq": upload.seq},
+    )

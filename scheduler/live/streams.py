@@ -1,0 +1,114 @@
+"""All the live streams that the daemon knows of, from declaration or first push to the end."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Self
+
+from scheduler.core.commands import Refusal
+from scheduler.core.events import StreamEnded
+from scheduler.live.numbering import Numbering
+from scheduler.live.playlist import Playlist
+from scheduler.live.stream import Declaration, Stream, Terms
+from scheduler.records import Keys, Records
+from scheduler.runtime.fleet import Fleet, Rejected
+from scheduler.settings import Settings
+
+FORGET_AFTER_S = 300
+FULL_RETRY_S = 15
+
+
+class Streams:
+    def __init__(
+        self, fleet: Fleet, records: Records, numbering: Numbering, settings: Settings
+    ) -> None:
+        self.by_id: dict[str, Stream] = {}
+        self._fleet = fleet
+        self._records = records
+        self._numbering = numbering
+        self._settings = settings
+
+    @classmethod
+    async def restore(cls, fleet: Fleet, records: Records, settings: Settings) -> Self:
+        """Declared streams come back idle, and are admitted when they next send."""
+        streams = cls(fleet, records, await Numbering.restore(records), settings)
+        for id, terms, keys in await records.declarations():
+            streams._add(id).declaration = Declaration(Terms.model_validate_json(terms), keys)
+        return streams
+
+    @contextmanager
+    def sending(self, id: str) -> Iterator[Stream]:
+        """The stream, made if it is new, and held while a sender's request is in flight."""
+        stream = self.by_id.get(id)
+        if stream is None:
+            self._make_room()
+            stream = self._add(id)
+        elif stream.is_idle(time.monotonic()):
+            stream.ladder = None
+        stream.in_flight += 1
+        try:
+            yield stream
+        finally:
+            stream.in_flight -= 1
+            stream.seen_at = time.monotonic()
+
+    async def declare(self, id: str, terms: Terms) -> Stream:
+        """Raises `Rejected` if there is no room. Declaring again keeps the keys."""
+        shape = terms.shape()
+        with self.sending(id) as stream:
+            self._fleet.declare(id, terms.priority, shape)
+            before = stream.declaration
+            stream.declaration = Declaration(terms, before.keys if before else Keys())
+            try:
+                await self._records.save_declaration(
+                    id, terms.model_dump_json(), stream.declaration.keys
+                )
+            except Exception:
+                stream.declaration = before
+                raise
+            stream.ladder = None
+            return stream
+
+    async def end(self, stream: Stream) -> None:
+        if stream.declaration:
+            await self._records.delete_declaration(stream.id)
+        self._forget(stream)
+
+    async def tend(self) -> None:
+        """Lets go of what long-idle streams hold. Call it now and then."""
+        now = time.monotonic()
+        for stream in list(self.by_id.values()):
+            if stream.is_idle(now) and now - stream.seen_at > FORGET_AFTER_S:
+                if stream.declaration:
+                    stream.playlist = self._new_playlist()
+                else:
+                    self._forget(stream)
+        await self._numbering.reserve()
+
+    def _add(self, id: str) -> Stream:
+        stream = self.by_id[id] = Stream(id, self._new_playlist(), time.monotonic())
+        return stream
+
+    def _new_playlist(self) -> Playlist:
+        return Playlist(self._settings.hls_window, self._numbering)
+
+    def _forget(self, stream: Stream) -> None:
+        with suppress(KeyError):
+            del self.by_id[stream.id]
+            self._fleet.tell(StreamEnded(stream.id))
+
+    def _make_room(self) -> None:
+        limit = self._settings.max_streams
+        if len(self.by_id) < limit:
+            return
+        now = time.monotonic()
+        unused = [
+            stream
+            for stream in self.by_id.values()
+            if not (stream.declaration or stream.in_flight)
+            and (stream.is_idle(now) or not stream.segments)
+        ]
+        if not unused:
+            detail = f"there are {limit} streams already, which is --max-streams"
+            raise Rejected(Refusal.NO_CAPACITY, detail, FULL_RETRY_S)
+        self._forget(min(unused, key=lambda stream: stream.seen_at))

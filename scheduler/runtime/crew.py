@@ -1,0 +1,144 @@
+"""The hosts' devices and their worker processes: self-tests, starts, deaths and telemetry."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from scheduler.core import events as on
+from scheduler.runtime.host import Device, Host
+from scheduler.runtime.link import Link, running
+from scheduler.runtime.nvml import GpuLost
+from scheduler.runtime.tasks import Tasks
+from workers.contract.faults import Fault, WorkError
+from workers.contract.hardware import EncoderChoice, Proof
+from workers.contract.messages import Prepare, Reply, Request, SelfTest
+
+log = logging.getLogger(__name__)
+
+SAMPLE_INTERVAL_S = 1
+START_TIMEOUT_S = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Provision:
+    """How every device is set up."""
+
+    encoder: EncoderChoice
+    workers_per_device: int
+    nvenc_sessions: int | None
+    learned: Mapping[str, Mapping[str, float]]
+    """By device, from earlier runs."""
+
+
+@dataclass(slots=True)
+class Member:
+    host: Host
+    device: Device
+    proof: Proof | None = None
+    tasks: Tasks = field(default_factory=Tasks)
+
+
+class Crew:
+    def __init__(self, tell: Callable[[on.Event], object], provision: Provision) -> None:
+        self.members: dict[str, Member] = {}
+        self.links: dict[int, Link] = {}
+        self._tell = tell
+        self._provision = provision
+        self._starting: dict[int, asyncio.Task[None]] = {}
+
+    def add(self, host: Host) -> None:
+        provision = self._provision
+        self._tell(on.HostJoined(host.name, host.cores, provision.nvenc_sessions))
+        for device in host.devices:
+            member = self.members[device.id] = Member(host, device)
+            self._tell(
+                on.DeviceFound(
+                    device.id,
+                    host.name,
+                    provision.workers_per_device,
+                    device.memory_bytes,
+                    device.cores,
+                    provision.learned.get(device.id),
+                )
+            )
+            if device.is_gpu:
+                member.tasks.start(self._sample(member))
+
+    async def remove(self, host: Host) -> None:
+        leaving = [self.members.pop(device.id) for device in host.devices]
+        self._tell(on.HostLeft(host.name))
+        await asyncio.gather(*(member.tasks.close() for member in leaving))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(member.tasks.close() for member in self.members.values()))
+
+    def prove(self, device: str) -> None:
+        member = self.members[device]
+        member.tasks.start(self._prove(member))
+
+    def start(self, worker: int, device: str) -> None:
+        member = self.members[device]
+        task = self._starting[worker] = member.tasks.start(self._supervise(worker, member))
+        task.add_done_callback(lambda _: self._starting.pop(worker, None))
+
+    def kill(self, worker: int, reason: str) -> None:
+        if worker in self.links:
+            self.links[worker].kill(reason)
+        elif worker in self._starting:
+            self._starting[worker].cancel()
+
+    async def call(self, worker: int, request: Request[Reply]) -> Reply:
+        if worker not in self.links:
+            raise WorkError(Fault.WORKER_LOST, "the worker is gone")
+        return await self.links[worker].call(request)
+
+    async def _prove(self, member: Member) -> None:
+        device = member.device
+        try:
+            async with running(member.host, device) as link:
+                proof = await _in_time(link, SelfTest(device.is_gpu, self._provision.encoder))
+        except WorkError as error:
+            log.error("%s failed its self-test: %s", device.id, error)
+            self._tell(on.DeviceFailed(device.id, f"the self-test failed: {error}"))
+            return
+        member.proof = proof
+        log.info("%s (%s): %s", device.id, device.name, ", ".join(proof.path.value))
+        for note in proof.notes:
+            log.info("%s: %s", device.id, note)
+        for fallback in proof.fallbacks:
+            log.warning("%s is degraded: %s", device.id, fallback)
+        self._tell(on.DeviceProved(device.id, proof))
+
+    async def _supervise(self, worker: int, member: Member) -> None:
+        assert member.proof
+        try:
+            async with running(member.host, member.device, epoch=worker) as link:
+                self.links[worker] = link
+                await _in_time(link, Prepare(member.proof))
+                self._tell(on.WorkerStarted(worker))
+                reason = await asyncio.shield(link.ended)
+        except WorkError as error:
+            reason = error.detail
+        finally:
+            self.links.pop(worker, None)
+        log.warning("lost worker %d of %s: %s", worker, member.device.id, reason)
+        self._tell(on.WorkerLost(worker, reason))
+
+    async def _sample(self, member: Member) -> None:
+        """A call that hangs stops the readings, and the core sees the last one go stale."""
+        device = member.device
+        while True:
+            try:
+                self._tell(on.DeviceSampled(device.id, await member.host.sample(device)))
+            except GpuLost as error:
+                self._tell(on.DeviceFailed(device.id, str(error)))
+            await asyncio.sleep(SAMPLE_INTERVAL_S)
+
+
+async def _in_time(link: Link, request: Request[Reply]) -> Reply:
+    """A driver call can hang while the process still answers its heartbeat."""
+    try:
+        return await asyncio.wait_for(link.call(request), START_TIMEOUT_S)
+    except TimeoutError:
+        raise WorkError(Fault.WORKER_LOST, f"no answer in {START_TIMEOUT_S} s") from None

@@ -1,0 +1,214 @@
+"""Drives the core on real workers: each command becomes a request, and each reply an event.
+
+The core sees sizes and ids. The bytes wait here, from arrival until `Deliver` or `Reject`.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self, assert_never
+
+from scheduler.core import commands as do
+from scheduler.core import events as on
+from scheduler.core.machine import Core
+from scheduler.runtime.crew import Crew, Provision
+from scheduler.runtime.host import Host
+from scheduler.runtime.pool import Pool
+from scheduler.runtime.tasks import Tasks
+from workers.contract.faults import Fault, WorkError
+from workers.contract.media import Container, Shape
+from workers.contract.messages import Close, Open, Transcode, Transcoded
+
+log = logging.getLogger(__name__)
+
+Observer = Callable[[on.Event, Sequence[do.Command], float], None]
+
+FILE_WORKERS = 4
+FILE_NICENESS = 15
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    delivery: do.Deliver
+    transcoded: Transcoded
+
+
+class Rejected(Exception):
+    def __init__(self, refusal: do.Refusal, detail: str, retry_after_s: float | None) -> None:
+        super().__init__(detail)
+        self.refusal = refusal
+        self.detail = detail
+        self.retry_after_s = retry_after_s
+
+
+@dataclass(slots=True)
+class _Pending:
+    request: Transcode
+    """Its session, carry and threads are filled in for each run."""
+    answer: asyncio.Future[do.Deliver | do.Reject] = field(default_factory=asyncio.Future)
+    transcoded: Transcoded | None = None
+
+
+class Fleet:
+    def __init__(self, core: Core, home: Host, provision: Provision) -> None:
+        self.core = core
+        self.crew = Crew(self.tell, provision)
+        # Two pools, so that splitting or joining a file never delays a probe.
+        probers = max(2, min(8, int(home.cores) // 4))
+        self.probes = Pool(home, probers, ready=probers)
+        self.files = Pool(home, FILE_WORKERS, niceness=FILE_NICENESS)
+        self._home = home
+        self.observers: list[Observer] = []
+        self._pending: dict[int, _Pending] = {}
+        self._numbers = itertools.count(1)
+        self._tasks = Tasks()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        self.crew.add(self._home)
+        try:
+            await self.probes.__aenter__()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closed = True
+        await self._tasks.close()
+        await asyncio.gather(self.crew.close(), self.probes.__aexit__(), self.files.__aexit__())
+
+    @property
+    def ready(self) -> bool:
+        return any(device.state in ("ready", "degraded") for device in self.core.devices())
+
+    def tell(self, event: on.Event) -> Sequence[do.Command]:
+        if self._closed:
+            return ()
+        now = asyncio.get_running_loop().time()
+        commands = self.core.handle(event, now)
+        for command in commands:
+            self._carry_out(command)
+        for observe in self.observers:
+            observe(event, commands, now)
+        return commands
+
+    def declare(self, stream: str, priority: int, shape: Shape | None) -> None:
+        """Raises `Rejected` if there is no room for it."""
+        for command in self.tell(on.StreamDeclared(stream, priority, shape)):
+            if isinstance(command, do.Decline) and command.stream == stream:
+                raise Rejected(do.Refusal.NO_CAPACITY, command.detail, command.retry_after_s)
+
+    async def run_segment(
+        self,
+        *,
+        stream: str,
+        seq: int,
+        data: bytes,
+        shape: Shape,
+        duration_s: float,
+        containers: tuple[Container, ...],
+        priority: int,
+    ) -> Outcome:
+        number = next(self._numbers)
+        return await self._submit(
+            on.SegmentArrived(number, stream, seq, duration_s, shape, priority, len(data)),
+            Transcode(0, data, shape, containers),
+        )
+
+    async def run_chunk(
+        self,
+        *,
+        job: str,
+        index: int,
+        data: bytes,
+        shape: Shape,
+        duration_s: float,
+        window: tuple[int, int],
+        containers: tuple[Container, ...],
+        priority: int,
+        encoder: str | None,
+    ) -> Outcome:
+        number = next(self._numbers)
+        return await self._submit(
+            on.ChunkQueued(number, job, index, duration_s, shape, priority, len(data), encoder),
+            Transcode(0, data, shape, containers, window=window),
+        )
+
+    def end_job(self, job: str) -> None:
+        self.tell(on.JobEnded(job))
+
+    async def _submit(
+        self, arrival: on.SegmentArrived | on.ChunkQueued, request: Transcode
+    ) -> Outcome:
+        pending = self._pending[arrival.segment] = _Pending(request)
+        self.tell(arrival)
+        answer = await asyncio.shield(pending.answer)
+        if isinstance(answer, do.Reject):
+            raise Rejected(answer.refusal, answer.detail, answer.retry_after_s)
+        assert pending.transcoded
+        return Outcome(answer, pending.transcoded)
+
+    def _carry_out(self, command: do.Command) -> None:
+        match command:
+            case do.RunSegment():
+                self._tasks.start(self._run(command, self._pending[command.segment]))
+            case do.Deliver() | do.Reject():
+                self._pending.pop(command.segment).answer.set_result(command)
+            case do.OpenSession():
+                self._tasks.start(self._open(command))
+            case do.CloseSession():
+                self._tasks.start(self._close(command))
+            case do.WakeAt():
+                if self._alarm:
+                    self._alarm.cancel()
+                self._alarm = asyncio.get_running_loop().call_at(command.at, self.tell, on.Woke())
+            case do.ProveDevice():
+                self.crew.prove(command.device)
+            case do.StartWorker():
+                self.crew.start(command.worker, command.device)
+            case do.KillWorker():
+                self.crew.kill(command.worker, command.reason)
+            case do.Warn():
+                log.warning("%s", command.message)
+            case do.Admit() | do.Decline():
+                pass  # `declare` reads them.
+            case _:
+                assert_never(command)
+
+    async def _run(self, run: do.RunSegment, pending: _Pending) -> None:
+        request = replace(
+            pending.request, session=run.session, carry=run.carry, threads=run.threads
+        )
+        try:
+            done = pending.transcoded = await self.crew.call(run.worker, request)
+        except WorkError as error:
+            self._failed(on.SegmentFailed(run.session, run.segment, error.fault, error.detail))
+        else:
+            self.tell(
+                on.SegmentFinished(run.session, run.segment, done.work_s, done.cpu_s, done.carry)
+            )
+
+    async def _open(self, order: do.OpenSession) -> None:
+        try:
+            open_s = await self.crew.call(order.worker, Open(order.session, order.key, order.shape))
+        except WorkError as error:
+            self._failed(on.OpenFailed(order.session, error.fault, error.detail))
+        else:
+            self.tell(on.SessionOpened(order.session, open_s))
+
+    async def _close(self, order: do.CloseSession) -> None:
+        try:
+            await self.crew.call(order.worker, Close(order.session))
+        except WorkError as error:
+            # What the session held can now be freed only with its process.
+            self.crew.kill(order.worker, f"closing a session failed: {error}")
+        else:
+            self.tell(on.SessionClosed(order.session))
+
+    def _failed(self, event: on.OpenFailed | on.SegmentFailed) -> None:
+        if event.fault is not Fault.WORKER_LOST:  # One `WorkerLost` stands for all of those.
+            self.tell(event)

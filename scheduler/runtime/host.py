@@ -1,0 +1,54 @@
+"""What the runtime needs of a machine, wherever that machine is."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from scheduler.core.events import Telemetry
+from workers.contract.wire import Envelope
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """A GPU, whose `id` is its UUID, or a share of the CPU."""
+
+    id: str
+    name: str
+    memory_bytes: int | None = None
+    cores: float | None = None
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.cores is None
+
+
+class Channel(Protocol):
+    """The way to one worker process."""
+
+    @property
+    def pid(self) -> int: ...
+
+    def send(self, envelope: Envelope) -> None:
+        """Never waits, and keeps the order."""
+
+    async def receive(self) -> Envelope:
+        """Raises `EOFError` once the worker is gone."""
+
+    async def close(self) -> str:
+        """Kills the worker if it still lives, and says how it ended."""
+
+
+class Host(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def cores(self) -> float: ...
+
+    @property
+    def devices(self) -> tuple[Device, ...]: ...
+
+    async def spawn(self, device: Device | None) -> Channel:
+        """Starts a worker that sees no GPU but `device`. Raises `OSError` if it can't."""
+
+    async def sample(self, device: Device) -> Telemetry:
+        """Raises `GpuLost`. May never return, if the GPU is sick."""

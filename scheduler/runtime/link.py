@@ -1,0 +1,118 @@
+"""Requests and replies over a channel to one worker, with a heartbeat to find a hung one."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from scheduler.runtime.host import Channel, Device, Host
+from workers.contract.faults import Fault, WorkError
+from workers.contract.messages import Ping, Reply, Request
+from workers.contract.wire import Envelope
+
+BEAT_S = 0.5
+MISSED_BEATS = 10
+MISSED_BEATS_AT_START = 240
+"""Loading the libraries and making a CUDA context can hold up a new process for long."""
+
+_PING_ID = 0
+
+
+class Link:
+    def __init__(self, channel: Channel, epoch: int) -> None:
+        self.pid = channel.pid
+        self._channel = channel
+        self._epoch = epoch
+        self._ids = itertools.count(_PING_ID + 1)
+        self._waiting: dict[int, asyncio.Future[Any]] = {}
+        self._patience = MISSED_BEATS_AT_START
+        self._missed = 0
+        self._ending: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self.ended = asyncio.create_task(self._run())
+        """Done, with the reason, once the process is gone."""
+
+    @classmethod
+    async def start(cls, host: Host, device: Device | None, epoch: int = 0) -> "Link":
+        try:
+            return cls(await host.spawn(device), epoch)
+        except OSError as error:
+            raise WorkError(Fault.WORKER_LOST, f"can't start a worker: {error}") from None
+
+    @property
+    def alive(self) -> bool:
+        return not self._ending.done()
+
+    async def call(self, request: Request[Reply]) -> Reply:
+        """Raises `WorkError`, as the worker did or because it is gone."""
+        if self.ended.done():
+            raise WorkError(Fault.WORKER_LOST, self.ended.result())
+        id = next(self._ids)
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._waiting[id] = reply
+        self._channel.send(Envelope(self._epoch, id, request))
+        try:
+            return await reply
+        finally:
+            del self._waiting[id]
+
+    def kill(self, reason: str | None = None) -> None:
+        if self.alive:
+            self._ending.set_result(reason)
+
+    async def close(self) -> None:
+        self.kill("the worker was stopped")
+        await asyncio.shield(self.ended)
+
+    async def _run(self) -> str:
+        tasks = [asyncio.create_task(self._receive()), asyncio.create_task(self._beat())]
+        reason = await self._ending
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        end = await self._channel.close()
+        reason = reason or f"the worker {end}"
+        for reply in self._waiting.values():
+            if not reply.done():
+                reply.set_exception(WorkError(Fault.WORKER_LOST, reason))
+        return reason
+
+    async def _receive(self) -> None:
+        try:
+            while True:
+                self._deliver(await self._channel.receive())
+        except EOFError:
+            self.kill()
+        except Exception as error:
+            self.kill(f"the worker sent what is no message: {error!r}")
+
+    def _deliver(self, envelope: Envelope) -> None:
+        if envelope.epoch != self._epoch:
+            return
+        self._missed = 0
+        reply = self._waiting.get(envelope.id)
+        if reply is None or reply.done():
+            return
+        self._patience = MISSED_BEATS
+        if isinstance(envelope.body, WorkError):
+            reply.set_exception(envelope.body)
+        else:
+            reply.set_result(envelope.body)
+
+    async def _beat(self) -> None:
+        # Beats are counted, not timed, so a stall of our own is not blamed on the worker.
+        while self._missed < self._patience:
+            self._channel.send(Envelope(self._epoch, _PING_ID, Ping()))
+            await asyncio.sleep(BEAT_S)
+            self._missed += 1
+        self.kill(f"the worker didn't answer for {self._missed * BEAT_S:g} s")
+
+
+@asynccontextmanager
+async def running(host: Host, device: Device | None = None, epoch: int = 0) -> AsyncIterator[Link]:
+    """A worker that lives as long as the block."""
+    link = await Link.start(host, device, epoch)
+    try:
+        yield link
+    finally:
+        await link.close()

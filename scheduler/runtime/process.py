@@ -1,0 +1,89 @@
+"""A worker process on this machine, and the socket to it."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import Self
+
+from workers.contract.wire import LENGTH, Envelope, pack, unpack
+
+SOCKET_BUFFER_BYTES = 4 << 20
+
+
+class Process:
+    def __init__(self, process: asyncio.subprocess.Process, link: socket.socket) -> None:
+        self._process = process
+        self._socket = link
+        self._outbox: asyncio.Queue[Envelope] = asyncio.Queue()
+        self._sender = asyncio.create_task(self._send_all())
+
+    @classmethod
+    async def spawn(cls, gpu: str | None) -> Self:
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        for end in ours, theirs:  # Fewer wake-ups for each segment.
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
+        # A process that parses strangers' media has no need of our token.
+        env = {key: value for key, value in os.environ.items() if not key.startswith("WARMLANE_")}
+        with theirs:
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    # -P: a `workers` folder in the working directory is not ours.
+                    *(sys.executable, "-P", "-m", "workers", str(theirs.fileno())),
+                    pass_fds=[theirs.fileno()],
+                    stdin=asyncio.subprocess.DEVNULL,
+                    stdout=sys.__stderr__,
+                    env=env | {"CUDA_VISIBLE_DEVICES": gpu or "", "OPENBLAS_NUM_THREADS": "1"},
+                    process_group=0,  # Ctrl-C is for the controller, which ends its workers last.
+                )
+            except BaseException:
+                ours.close()
+                raise
+        return cls(process, ours)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def send(self, envelope: Envelope) -> None:
+        self._outbox.put_nowait(envelope)
+
+    async def receive(self) -> Envelope:
+        (length,) = LENGTH.unpack(await self._read(LENGTH.size))
+        return unpack(await self._read(length))
+
+    async def close(self) -> str:
+        self._sender.cancel()
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+        await asyncio.wait([self._sender])
+        self._socket.close()
+        status = await self._process.wait()
+        if status < 0:
+            return f"ended by signal {-status} ({signal.strsignal(-status)})"
+        return f"exited with status {status}"
+
+    async def _send_all(self) -> None:
+        loop = asyncio.get_running_loop()
+        with suppress(ConnectionError):  # The reader meets the same end, and reports it.
+            while True:
+                for part in pack(await self._outbox.get()):
+                    await loop.sock_sendall(self._socket, part)
+
+    async def _read(self, size: int) -> bytearray:
+        loop = asyncio.get_running_loop()
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            try:
+                count = await loop.sock_recv_into(self._socket, rest)
+            except ConnectionError:
+                count = 0
+            if not count:
+                raise EOFError
+            rest = rest[count:]
+        return data

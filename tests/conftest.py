@@ -1,0 +1,37 @@
+from functools import cache
+
+import pytest
+from hypothesis import settings
+
+from scheduler.runtime import nvml
+from tests.support.daemon import Daemon
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@cache
+def _why_no_gpu():
+    try:
+        return None if nvml.discover() else "the driver sees none"
+    except nvml.NoDriver as reason:
+        return str(reason)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and (reason := _why_no_gpu()):
+            item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {reason}"))
+
+
+@pytest.fixture(scope="session")
+def _shared_daemon(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("daemon")) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def daemon(_shared_daemon):
+    """A daemon with default settings on the CPU, shared between tests and cleared of streams."""
+    yield _shared_daemon
+    _shared_daemon.end_streams()
