@@ -1,0 +1,1 @@
+"""Drives the daemon's own core against modelled hardware and generated or recorded traffic."""

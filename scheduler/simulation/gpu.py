@@ -1,0 +1,228 @@
+"""One modelled GPU and its workers. It answers commands as real ones would, and tells no more."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from scheduler.core import events as ev
+from scheduler.core.commands import OpenSession
+from scheduler.simulation.agenda import Agenda, Alarm
+from scheduler.simulation.engines import Engines
+from scheduler.simulation.hardware import Gpus
+from scheduler.simulation.traffic import Video
+from workers.contract import hardware
+from workers.contract.faults import Fault
+from workers.contract.hardware import DecoderCaps, MediaPath, Proof, SessionKey
+
+MIB = 1 << 20
+SPEED_WHILE_OPENING = 2 / 3
+SELF_TEST_SIGMA = 0.15
+"""Two segments are too few to time well, so each figure of a proof is off by about this share."""
+CORE_DECODE_PIXELS_PER_S = 2.5e8
+CORE_ENCODE_PIXELS_PER_S = Gpus.model_validate({"model": "h100"}).encode_pixels_per_s
+DECODES = tuple(
+    DecoderCaps(codec, depth, "420", (16, 16), (8192, 8192))
+    for codec, depth in [("h264", 8), ("hevc", 8), ("hevc", 10), ("vp9", 8), ("av1", 8)]
+)
+
+
+@dataclass(slots=True)
+class Host:
+    name: str
+    nvenc_cap: int | None
+    nvenc_open: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    id: int
+    worker: int
+    key: SessionKey
+    since: float
+    """When its open was asked for, or its segment began."""
+    allocated: bool = False
+    segment: int | None = None
+
+
+@dataclass(slots=True)
+class Timeline:
+    """One reading a second."""
+
+    decode: list[float] = field(default_factory=list)
+    encode: list[float] = field(default_factory=list)
+    sessions: list[int] = field(default_factory=list)
+
+
+class Gpu:
+    def __init__(
+        self, name: str, model: Gpus, host: Host, agenda: Agenda, tell: Callable[[ev.Event], None]
+    ) -> None:
+        self.name = name
+        self.model = model
+        self.host = host
+        self.path = MediaPath.NVENC if model.nvenc else MediaPath.NVDEC
+        self.memory_bytes = int(model.memory_gib * 1024 * MIB)
+        self.workers: set[int] = set()
+        self.sessions: dict[int, Session] = {}
+        self.timeline = Timeline()
+        self.opens = 0
+        self._agenda = agenda
+        self._tell = tell
+        self._session_bytes = int(model.session_mib * MIB)
+        self._decode_pixels_per_s = model.decode_pixels_per_s
+        self._speed_ratio = model.decode_fps / model.encode_fps
+        self._engines = Engines(model.decode_engines, model.encode_engines, agenda, self._finished)
+        self._opening: deque[Session] = deque()
+        self._open_alarm = Alarm(agenda, self._opened)
+        self._allocated = 0
+        self._nvenc_open = 0
+        self._lost = 0.0
+
+    @property
+    def dead(self) -> bool:
+        return self._lost >= 1
+
+    def self_test(self, rng: np.random.Generator) -> ev.DeviceProved | ev.DeviceFailed:
+        if self.dead:
+            return ev.DeviceFailed(self.name, "the GPU has fallen off the bus")
+        model = self.model
+        decode, encode, opening = rng.lognormal(sigma=SELF_TEST_SIGMA, size=3).tolist()
+        decode *= model.decode_pixels_per_s * (1 - self._lost)
+        encode *= model.encode_pixels_per_s * (1 - self._lost)
+        proof = Proof(
+            path=self.path,
+            open_s=model.open_s * opening,
+            core_decode_pixels_per_s=CORE_DECODE_PIXELS_PER_S,
+            core_encode_pixels_per_s=CORE_ENCODE_PIXELS_PER_S if model.nvenc else encode,
+            nvdec=hardware.Engines(model.decode_engines, decode),
+            nvenc=hardware.Engines(model.encode_engines, encode) if model.nvenc else None,
+            decodes=DECODES,
+            session_memory_bytes=self._session_bytes,
+        )
+        return ev.DeviceProved(self.name, proof)
+
+    def sample(self) -> None:
+        """To be called once a second. As with NVML, other programs' work is in the reading."""
+        decode, encode = self._engines.take_busy_s()
+        lost = 0.0 if self.dead else self._lost
+        decode = min(lost + decode * (1 - lost), 1.0)
+        encode = min(lost + encode * (1 - lost), 1.0)
+        self.timeline.decode.append(decode)
+        self.timeline.encode.append(encode)
+        self.timeline.sessions.append(self._allocated)
+        if not self.dead:
+            telemetry = ev.Telemetry(
+                decoder_utilization=round(decode, 2),
+                encoder_utilization=round(encode, 2) if self.model.nvenc else 0.0,
+                encoder_sessions=self._nvenc_open,
+                memory_used_bytes=self._allocated * self._session_bytes,
+                memory_total_bytes=self.memory_bytes,
+            )
+            self._tell(ev.DeviceSampled(self.name, telemetry))
+
+    def lose(self, share: float) -> None:
+        """From now on this share of the GPU is another program's. All of it means death."""
+        self._lost = share
+        if not self.dead:
+            self._set_speed()
+            return
+        workers = sorted(self.workers)
+        for worker in workers:
+            self.kill(worker)
+        self._tell(ev.DeviceFailed(self.name, "the GPU has fallen off the bus"))
+        for worker in workers:
+            self._tell(ev.WorkerLost(worker, "its GPU was lost"))
+
+    def kill(self, worker: int) -> None:
+        self.workers.discard(worker)
+        # Newest first, so that no queued open is begun only to be dropped.
+        for session in reversed(list(self.sessions.values())):
+            if session.worker == worker:
+                self._drop(session)
+
+    def open(self, command: OpenSession) -> None:
+        session = Session(command.session, command.worker, command.key, self._agenda.now)
+        self.sessions[session.id] = session
+        self._opening.append(session)
+        if len(self._opening) == 1:
+            self._open_next()
+
+    def close(self, session: int) -> None:
+        if session in self.sessions:
+            self._drop(self.sessions[session])
+        self._reply(ev.SessionClosed(session))
+
+    def run(self, on: int, segment: int, video: Video, seconds: float, threads: int) -> None:
+        """Start on `seconds` of video, a figure that has the hidden cost in it."""
+        session = self.sessions[on]
+        assert session.segment is None, "the core ran two segments on one session"
+        session.segment = segment
+        session.since = self._agenda.now
+        ratio = video.encode_pixels / video.decode_pixels * self._speed_ratio
+        demand = ratio, 1 if self.model.nvenc else max(threads, 1)
+        decode_s = seconds * video.decode_pixels / self._decode_pixels_per_s
+        self._engines.start(session, decode_s, demand)
+
+    def _finished(self, session: Session) -> None:
+        segment, session.segment = session.segment, None
+        assert segment is not None
+        self._tell(ev.SegmentFinished(session.id, segment, self._agenda.now - session.since))
+
+    def _open_next(self) -> None:
+        self._open_alarm.cancel()
+        while self._opening:
+            session = self._opening[0]
+            if (failure := self._obstacle(session)) is None:
+                self._allocate(session, +1)
+                self._open_alarm.set(self._agenda.now + self.model.open_s)
+                break
+            del self.sessions[self._opening.popleft().id]
+            self._reply(ev.OpenFailed(session.id, *failure))
+        self._set_speed()
+
+    def _obstacle(self, session: Session) -> tuple[Fault, str] | None:
+        cap = self.host.nvenc_cap
+        if session.key.path is not self.path:
+            return Fault.INTERNAL, f"the simulated {self.model.model} has no such path"
+        if (self._allocated + 1) * self._session_bytes > self.memory_bytes:
+            return Fault.OUT_OF_MEMORY, "out of GPU memory"
+        if cap is not None and self.host.nvenc_open + len(session.key.nvenc) > cap:
+            return Fault.NVENC_CAP, "the driver allows no more NVENC sessions"
+        return None
+
+    def _opened(self) -> None:
+        session = self._opening.popleft()
+        self.opens += 1
+        self._open_next()
+        # A worker can't tell its own open from the wait for those ahead of it.
+        self._tell(ev.SessionOpened(session.id, self._agenda.now - session.since))
+
+    def _drop(self, session: Session) -> None:
+        del self.sessions[session.id]
+        if session.segment is not None:
+            self._engines.abandon(session)
+        if session.allocated:
+            self._allocate(session, -1)
+        if session in self._opening:
+            self._opening.remove(session)
+            if session.allocated:
+                self._open_next()
+
+    def _allocate(self, session: Session, sign: int) -> None:
+        session.allocated = sign > 0
+        self._allocated += sign
+        self._nvenc_open += sign * len(session.key.nvenc)
+        self.host.nvenc_open += sign * len(session.key.nvenc)
+
+    def _set_speed(self) -> None:
+        if not self.dead:
+            self._engines.set_speed(
+                (1 - self._lost) * (SPEED_WHILE_OPENING if self._opening else 1)
+            )
+
+    def _reply(self, event: ev.Event) -> None:
+        """Answer once the core's present commands have all been carried out."""
+        self._agenda.after(0, partial(self._tell, event))

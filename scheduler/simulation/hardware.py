@@ -1,0 +1,106 @@
+"""The GPU models that a simulated fleet is built from. No policy ever sees these figures."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+
+from scheduler.errors import UserError, describe, unknown
+from scheduler.forms import Form, known_keys
+
+FRAME_PIXELS = 1920 * 1080
+"""Engine speeds are quoted in frames of this size."""
+
+MOST_GPUS = 1024
+
+_TURING = {
+    "decode_engines": 2,
+    "decode_fps": 771,
+    "encode_engines": 1,
+    "encode_fps": 600,
+    "open_s": 0.5,
+    "memory_gib": 16,
+}
+_ADA = _TURING | {
+    "decode_engines": 4,
+    "decode_fps": 903,
+    "encode_engines": 2,
+    "encode_fps": 652,
+    "memory_gib": 24,
+}
+MODELS: dict[str, dict[str, Any]] = {
+    "turing": _TURING,
+    "ada": _ADA,
+    "geforce": _ADA | {"decode_engines": 1, "nvenc_sessions": 8},
+    "report-2019": _TURING | {"open_s": 4},
+    "h100": {
+        "decode_engines": 7,
+        "decode_fps": 676,
+        "nvenc": False,
+        "encode_engines": 16,
+        "encode_fps": 33.6,
+        "open_s": 0.08,
+        "memory_gib": 80,
+        "session_mib": 71,
+    },
+}
+
+
+class Gpus(Form):
+    """Some GPUs of one model. Any figure that is given replaces the model's."""
+
+    model: str
+    count: Annotated[PositiveInt, Field(le=MOST_GPUS)] = 1
+    decode_engines: PositiveInt
+    decode_fps: PositiveFloat
+    nvenc: bool = True
+    """Without it, the encode engines are CPU cores, of which a segment may use several."""
+    encode_engines: PositiveInt
+    encode_fps: PositiveFloat
+    open_s: Annotated[float, Field(ge=0)]
+    memory_gib: PositiveFloat
+    session_mib: PositiveFloat = 350
+    nvenc_sessions: PositiveInt | None = None
+    """The driver's cap for a whole host."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_model(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        given = known_keys(given, cls.model_fields)
+        if "model" not in given:
+            raise UserError(f"give a model: {', '.join(MODELS)}")
+        model = str(given["model"]).strip().lower()
+        if model not in MODELS:
+            raise unknown("GPU model", model, MODELS)
+        return MODELS[model] | given | {"model": model}
+
+    @property
+    def decode_pixels_per_s(self) -> float:
+        return self.decode_fps * FRAME_PIXELS
+
+    @property
+    def encode_pixels_per_s(self) -> float:
+        return self.encode_fps * FRAME_PIXELS
+
+    @property
+    def per_host(self) -> int:
+        """A GPU that encodes on cores has a host to itself, so that no cores are shared."""
+        return 8 if self.nvenc else 1
+
+
+def parse_fleet(text: str) -> list[Gpus]:
+    """From a flag such as `turing:4,ada:2`."""
+    groups = (group.partition(":") for group in text.split(",") if group.strip())
+    try:
+        return [Gpus.model_validate({"model": model, "count": n or 1}) for model, _, n in groups]
+    except ValidationError as error:
+        raise UserError(
+            f"--fleet takes MODEL:COUNT with commas between: {describe(error)}"
+        ) from None
+
+
+def each_gpu(fleet: Sequence[Gpus]) -> list[Gpus]:
+    """The model of each GPU, in the order that scenarios number them."""
+    return [gpus for gpus in fleet for _ in range(gpus.count)]

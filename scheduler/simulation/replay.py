@@ -1,0 +1,198 @@
+"""Reading a trace back as traffic for the simulator. These models are version 1 of the format."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field, PositiveInt, TypeAdapter, ValidationError
+
+from scheduler.core.events import Event, StreamDeclared, StreamEnded
+from scheduler.errors import UserError, describe
+from scheduler.simulation.scenario import LONGEST_S, MOST_STREAMS, Scenario
+from scheduler.simulation.trace import VERSION
+from scheduler.simulation.traffic import ARRIVAL, Feed, Traffic, Video, hidden_costs
+from scheduler.units import FrameRate
+from workers.contract.media import Codec, Output, Rendition, Shape, VideoFormat
+
+RESTART_GAP_S = 120.0
+"""Put between two runs of the daemon: long enough for the first one's sessions to close."""
+
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class _Header(BaseModel):
+    type: Literal["warmlane-trace"]
+    version: int
+
+
+class _Picture(BaseModel):
+    width: PositiveInt
+    height: PositiveInt
+    fps: FrameRate
+
+
+class _Output(_Picture):
+    codec: Codec
+    bitrate: int
+
+    def output(self) -> Output:
+        asked = Rendition(
+            f"{self.height}p", self.width, self.height, self.bitrate, codec=self.codec
+        )
+        return Output(asked, self.width, self.height, self.bitrate, self.fps)
+
+
+class _Shape(BaseModel):
+    type: Literal["shape"]
+    shape: int
+    source: _Picture
+    outputs: list[_Output] = Field(min_length=1)
+
+    def video(self) -> Video:
+        # The GPU models have one decode speed, H.264's.
+        source = VideoFormat("h264", self.source.width, self.source.height, self.source.fps)
+        return Video.of(Shape(source, tuple(output.output() for output in self.outputs)))
+
+
+class _Notice(BaseModel):
+    type: Literal["declared", "ended"]
+    at_s: Seconds
+    stream: str
+    shape: int | None = None
+    priority: int = 0
+
+
+class _Segment(BaseModel):
+    type: Literal["segment"]
+    at_s: Seconds
+    stream: str
+    seq: int
+    duration_s: Seconds
+    shape: int
+    priority: int = 0
+
+
+_Line = _Header | _Shape | _Notice | _Segment
+_LINE: TypeAdapter[_Line] = TypeAdapter(Annotated[_Line, Field(discriminator="type")])
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    name: str
+    recorded: Traffic
+
+    def staged(self, scenario: Scenario) -> Scenario:
+        """The scenario's fleet and incidents, measured over the whole of the trace."""
+        streams = len({feed.stream for feed in self.recorded.feeds})
+        return scenario.but(
+            name=self.name,
+            description="Recorded traffic",
+            streams=min(streams, MOST_STREAMS),
+            measure_from_s=0,
+            measure_until_s=min(int(self.recorded.arrivals["at"][-1]) + 1, LONGEST_S),
+            compare_gpus=[],
+        )
+
+    def traffic(self, scenario: Scenario, seed: int) -> Traffic:
+        """A trace doesn't say how hard its pictures were, so that is drawn from the seed."""
+        rng = np.random.default_rng(seed)
+        arrivals = self.recorded.arrivals.copy()
+        rows_of: dict[int, list[int]] = defaultdict(list)
+        for row, feed in enumerate(arrivals["feed"].tolist()):
+            rows_of[feed].append(row)
+        for rows in rows_of.values():
+            arrivals["cost"][rows] = hidden_costs(scenario.workload, len(rows), rng)
+        return replace(self.recorded, arrivals=arrivals)
+
+
+def read_trace(path: Path) -> Trace:
+    reader = _Reader()
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            for number, line in _parsed(file):
+                reader.take(number, line)
+    except OSError as error:
+        raise UserError(f"can't read {path}: {error.strerror}") from None
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    if not reader.rows:
+        raise UserError(f"{path} holds no live segments")
+    arrivals = np.sort(np.array(reader.rows, ARRIVAL), order="at", kind="stable")
+    return Trace(path.name, Traffic(reader.feeds, arrivals, reader.notices))
+
+
+def _parsed(lines: Iterable[str]) -> Iterator[tuple[int, _Line]]:
+    """A broken line is what a crash leaves, if it is the last of its run; otherwise an error."""
+    started, broken = False, None
+    for number, text in enumerate(lines, 1):
+        if not text.strip():
+            continue
+        line, fault = None, ""
+        try:
+            line = _LINE.validate_json(text)
+        except ValidationError as error:
+            fault = f"line {number}: {describe(error)}"
+        if not isinstance(line, _Header):
+            if not started:
+                raise UserError("this isn't a trace; `warmlane serve --trace FILE` records one")
+            if broken:
+                raise UserError(broken)
+        started, broken = True, fault
+        if line:
+            yield number, line
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.feeds: list[Feed] = []
+        self.rows: list[tuple[float, int, int, float, float]] = []
+        self.notices: list[tuple[float, Event]] = []
+        self._videos: dict[int, Video] = {}
+        self._feed_numbers: dict[tuple[str, int, int], int] = {}
+        self._counts: dict[str, int] = defaultdict(int)
+        self._offset_s = self._latest_s = 0.0
+
+    def take(self, number: int, line: _Line) -> None:
+        if isinstance(line, _Header):
+            self._begin(line)
+        elif isinstance(line, _Shape):
+            self._videos[line.shape] = line.video()
+        elif line.shape is not None and line.shape not in self._videos:
+            raise UserError(f"line {number}: no earlier line describes shape {line.shape}")
+        elif (at := self._offset_s + line.at_s) > LONGEST_S:
+            raise UserError(f"line {number}: a replay covers {LONGEST_S // 86400} days at most")
+        else:
+            self._latest_s = max(self._latest_s, at)
+            if isinstance(line, _Segment):
+                self._segment(at, line)
+            else:
+                self.notices.append((at, self._notice(line)))
+
+    def _begin(self, header: _Header) -> None:
+        if header.version != VERSION:
+            raise UserError(f"it has version {header.version}; this warmlane reads {VERSION}")
+        self._offset_s = self._latest_s + RESTART_GAP_S if self.rows else 0.0
+        self._videos.clear()
+        self._feed_numbers.clear()
+        self._counts.clear()
+
+    def _segment(self, at: float, line: _Segment) -> None:
+        key = line.stream, line.shape, line.priority
+        if key not in self._feed_numbers:
+            self._feed_numbers[key] = len(self.feeds)
+            self.feeds.append(Feed(line.stream, self._videos[line.shape], line.priority))
+        # Numbered from 0, since that is how the simulator knows a stream's first segment.
+        self.rows.append(
+            (at, self._feed_numbers[key], self._counts[line.stream], line.duration_s, 1)
+        )
+        self._counts[line.stream] += 1
+
+    def _notice(self, line: _Notice) -> Event:
+        if line.type == "ended":
+            self._counts.pop(line.stream, None)
+            return StreamEnded(line.stream)
+        shape = None if line.shape is None else self._videos[line.shape].shape
+        return StreamDeclared(line.stream, line.priority, shape)

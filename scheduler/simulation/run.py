@@ -1,0 +1,35 @@
+"""Running one scenario under one policy."""
+
+from collections.abc import Callable
+
+from policies.base import Policy
+from scheduler.core.machine import Core
+from scheduler.plugins import load_policy
+from scheduler.simulation.driver import Driver
+from scheduler.simulation.ideal import run_ideal
+from scheduler.simulation.outcome import Outcome, Tally
+from scheduler.simulation.scenario import Scenario
+from scheduler.simulation.traffic import Progress, Traffic, generate
+
+IDEAL = "ideal"
+
+PolicyChoice = str | Callable[[], Policy]
+"""`ideal`, a name that `serve --policy` takes, or a maker of policies: each run needs its own."""
+
+
+def run(
+    scenario: Scenario,
+    policy: PolicyChoice,
+    seed: int = 1,
+    *,
+    traffic: Traffic | None = None,
+    give_up: bool = False,
+    progress: Progress | None = None,
+) -> Outcome:
+    """With `give_up`, stop as soon as too many segments have missed for the load to be carried."""
+    traffic = traffic or generate(scenario, seed)
+    tally = Tally(scenario, traffic, give_up)
+    if policy == IDEAL:
+        return run_ideal(scenario, traffic, tally, progress)
+    core = Core(load_policy(policy) if isinstance(policy, str) else policy())
+    return Driver(core, scenario, traffic, tally, seed).run(progress)

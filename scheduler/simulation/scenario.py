@@ -1,0 +1,202 @@
+"""The scenario format: a fleet, the traffic offered to it, and what goes wrong meanwhile."""
+
+import tomllib
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from scheduler.errors import UserError, describe, unknown
+from scheduler.forms import Form
+from scheduler.ladders import parse_ladder
+from scheduler.simulation.hardware import Gpus
+from scheduler.units import FrameRate
+from workers.contract.media import VideoFormat
+
+VERSION = 1
+BUILT_IN = {
+    path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.toml"))
+}
+MOST_STREAMS = 100_000
+LONGEST_S = 31 * 24 * 3600
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=16, le=8192)]
+SegmentSeconds = Annotated[float, Field(ge=0.1, le=600)]
+
+
+class Source(Form):
+    width: Side
+    height: Side
+    fps: FrameRate = Fraction(30)
+    share: PositiveFloat = 1
+
+    def format(self) -> VideoFormat:
+        return VideoFormat("h264", self.width, self.height, self.fps)
+
+
+class LadderShare(Form):
+    renditions: str | list[Any]
+    share: PositiveFloat = 1
+
+    @field_validator("renditions")
+    @classmethod
+    def _parses(cls, renditions: str | list[Any]) -> str | list[Any]:
+        parse_ladder(renditions)
+        return renditions
+
+
+class SegmentLength(Form):
+    duration_s: SegmentSeconds
+    share: PositiveFloat = 1
+
+
+def _presets(*heights: int, share: float) -> LadderShare:
+    return LadderShare(renditions=[f"P{height}p30fps16x9" for height in heights], share=share)
+
+
+class Crowd(Form):
+    """A share of the slots that stay empty until they all start at nearly the same time."""
+
+    share: Share
+    at_s: NonNegativeFloat
+    within_s: NonNegativeFloat = 5
+
+
+class Workload(Form):
+    """Each slot keeps a source and a ladder, and replaces its stream as soon as that ends."""
+
+    sources: list[Source] = Field(
+        default=[Source(width=1920, height=1080), Source(width=1280, height=720)], min_length=1
+    )
+    ladders: list[LadderShare] = Field(
+        default=[
+            _presets(720, 576, 360, 240, share=5),
+            _presets(720, 360, share=1),
+            _presets(360, 240, share=1),
+            _presets(720, 360, 240, share=1),
+            _presets(576, 360, 144, share=1),
+            _presets(720, 576, 360, 240, 144, share=1),
+        ],
+        min_length=1,
+    )
+    segments: list[SegmentLength] = Field(
+        default=[
+            SegmentLength(duration_s=2, share=80),
+            SegmentLength(duration_s=4, share=15),
+            SegmentLength(duration_s=10, share=5),
+        ],
+        min_length=1,
+    )
+    mean_lifetime_s: Annotated[float, Field(ge=1, allow_inf_nan=True)] = 45 * 60
+    start_within_s: NonNegativeFloat = 120
+    jitter: Share = 0.1
+    stream_sigma: Share = 0.2
+    segment_sigma: Share = 0.1
+    crowd: Crowd | None = None
+
+
+class Files(Form):
+    """An endless queue of file chunks beside the streams."""
+
+    source: Source = Source(width=1920, height=1080)
+    ladder: LadderShare = _presets(720, 576, 360, 240, share=1)
+    chunk_s: SegmentSeconds = 30
+
+
+class Incident(Form):
+    """For a time, another program takes a share of a GPU. One that loses all of it is dead."""
+
+    gpu: Annotated[int, Field(ge=0)]
+    from_s: NonNegativeFloat
+    until_s: NonNegativeFloat
+    loses: Annotated[Share, Field(gt=0)] = 1
+
+    @model_validator(mode="after")
+    def _ends_after_it_starts(self) -> Self:
+        if self.until_s <= self.from_s:
+            raise ValueError("until_s must be later than from_s")
+        return self
+
+
+class Scenario(Form):
+    version: int = VERSION
+    name: str = "scenario"
+    description: str = ""
+    streams: Annotated[PositiveInt, Field(le=MOST_STREAMS)]
+    measure_from_s: NonNegativeFloat = 300
+    measure_until_s: Annotated[PositiveFloat, Field(le=LONGEST_S)] = 1500
+    fleet: list[Gpus] = Field(min_length=1)
+    compare_gpus: list[Annotated[PositiveInt, Field(le=64)]] = Field(default=[])
+    """Fleet sizes on which to compare first and steady segment times."""
+    workload: Workload = Workload()
+    files: Files | None = None
+    incidents: list[Incident] = Field(default=[])
+
+    @model_validator(mode="after")
+    def _hangs_together(self) -> Self:
+        if self.measure_until_s <= self.measure_from_s:
+            raise ValueError(
+                f"measure_until_s must be later than measure_from_s ({self.measure_from_s:g})"
+            )
+        for incident in self.incidents:
+            if incident.gpu >= self.gpus:
+                raise ValueError(
+                    f"an incident is on GPU {incident.gpu}, "
+                    f"but the fleet's are numbered 0 to {self.gpus - 1}"
+                )
+        return self
+
+    @property
+    def gpus(self) -> int:
+        return sum(gpus.count for gpus in self.fleet)
+
+    def lost(self, gpu: int, at: float) -> float:
+        """The share of a GPU that incidents have taken at this time."""
+        taken = (i.loses for i in self.incidents if i.gpu == gpu and i.from_s <= at < i.until_s)
+        return min(sum(taken), 1.0)
+
+    def with_gpus(self, count: int) -> "Scenario":
+        """On another number of GPUs, which are then all of the fleet's first model."""
+        if count == self.gpus:
+            return self
+        return self.but(
+            fleet=[self.fleet[0].model_copy(update={"count": count})],
+            incidents=[incident for incident in self.incidents if incident.gpu < count],
+        )
+
+    def but(self, **changes: Any) -> "Scenario":
+        """A copy with some keys changed, checked like any other."""
+        try:
+            return Scenario.model_validate(dict(self) | changes)
+        except ValidationError as error:
+            raise UserError(describe(error)) from None
+
+
+def load_scenario(name_or_file: str) -> Scenario:
+    path = BUILT_IN.get(name_or_file.lower(), Path(name_or_file))
+    if path.name == name_or_file and not path.suffix and not path.is_file():
+        raise unknown("scenario", name_or_file, BUILT_IN)
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"can't read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} isn't UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} isn't valid TOML: {error}") from None
+    if (version := document.get("version", VERSION)) != VERSION:
+        raise UserError(f"{path} has version {version!r}; this warmlane reads version {VERSION}")
+    try:
+        return Scenario.model_validate({"name": path.stem} | document)
+    except ValidationError as error:
+        raise UserError(f"{path}: {describe(error)}") from None

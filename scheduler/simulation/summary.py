@@ -1,0 +1,138 @@
+"""Results as JSON for programs and as tables for people."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from statistics import fmean
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from scheduler.simulation.outcome import Outcome, Times
+from scheduler.simulation.scenario import Scenario
+from scheduler.simulation.study import Question, Result
+
+Column = tuple[str, Callable[[Result], float | None], str]
+"""A heading, its figure and the figure's format."""
+
+
+def as_json(asked: Question, results: Sequence[Result]) -> dict[str, object]:
+    return {
+        "scenario": asked.scenario.name,
+        "fleet": [{"model": gpus.model, "count": gpus.count} for gpus in asked.scenario.fleet],
+        "results": [_result_json(asked, result) for result in results],
+    }
+
+
+def _result_json(asked: Question, result: Result) -> dict[str, object]:
+    outcome = result.outcome
+    fields: dict[str, object] = {
+        "policy": result.policy,
+        "seed": result.seed,
+        "streams": result.streams,
+        **_point_json(outcome),
+        "refused": outcome.refused,
+        "admitted_on_time": outcome.admitted_on_time,
+        "admitted_streams": outcome.admitted_streams,
+        "cold_starts": outcome.cold_starts,
+        "encode_busy": outcome.encode_busy,
+        "file_chunks": outcome.chunks,
+        "warnings": outcome.warnings,
+    }
+    if asked.capacity:
+        fields |= {"capacity_streams": result.capacity_streams, "max_sessions": result.max_sessions}
+    if asked.trace:
+        fields["gpus_needed"] = result.gpus_needed
+    if result.points:
+        fields["points"] = [
+            {"gpus": point.gpus, "streams": point.streams, **_point_json(point.outcome)}
+            for point in result.points
+        ]
+    return fields
+
+
+def _point_json(outcome: Outcome) -> dict[str, object]:
+    return {
+        "segments": outcome.segments,
+        "on_time": outcome.on_time,
+        "first_segment": outcome.first_segment and asdict(outcome.first_segment),
+        "steady_segment": outcome.steady_segment and asdict(outcome.steady_segment),
+    }
+
+
+def heading(scenario: Scenario) -> str:
+    fleet = " and ".join(f"{gpus.count} {gpus.model}" for gpus in scenario.fleet)
+    return f"{scenario.name}, simulated on {fleet}"
+
+
+def tables(asked: Question, results: Sequence[Result]) -> Iterator[Table | Text]:
+    scenario = asked.scenario
+    seeds = list(dict.fromkeys(str(result.seed) for result in results))
+    load = "at capacity" if asked.capacity else f"{scenario.streams} streams"
+    over = f"mean of seeds {', '.join(seeds)}" if len(seeds) > 1 else f"seed {seeds[0]}"
+    yield Text(f"{heading(scenario)}: {load}, {over}", style="bold")
+    if scenario.description:
+        yield Text(scenario.description)
+    yield _comparison(asked, results)
+    if scenario.compare_gpus:
+        yield Text("The slowest first segment / the median steady one, in seconds", style="bold")
+        yield _concurrency([result for result in results if result.seed == results[0].seed])
+
+
+def _comparison(asked: Question, results: Sequence[Result]) -> Table:
+    columns = list(_columns(asked))
+    table = _table("policy", *(name for name, _, _ in columns))
+    for policy in dict.fromkeys(result.policy for result in results):
+        runs = [result for result in results if result.policy == policy]
+        cells = (_mean([figure(run) for run in runs], form) for _, figure, form in columns)
+        table.add_row(Text(policy), *cells)
+    return table
+
+
+def _columns(asked: Question) -> Iterator[Column]:
+    if asked.capacity:
+        yield "capacity", lambda r: r.capacity_streams, "g"
+    if asked.trace:
+        yield f"{asked.scenario.fleet[0].model}\nGPUs needed", lambda r: r.gpus_needed, "g"
+    yield "on time", lambda r: r.outcome.on_time, ".2%"
+    if not asked.capacity and not asked.trace:
+        yield "streams\nadmitted", lambda r: r.outcome.admitted_streams, ".1f"
+    yield "admitted\non time", lambda r: r.outcome.admitted_on_time, ".2%"
+    yield "cold\nstarts", lambda r: r.outcome.cold_starts, ".0f"
+    if asked.scenario.files:
+        yield "file\nchunks", lambda r: r.outcome.chunks, ".0f"
+    else:
+        yield "p99\ntime, s", lambda r: _seconds(r.outcome.steady_segment, "p99_s"), ".2f"
+    yield "encoders\nbusy", lambda r: r.outcome.encode_busy, ".1%"
+
+
+def _concurrency(results: Sequence[Result]) -> Table:
+    loads = list(dict.fromkeys(point.streams for point in results[0].points))
+    table = _table("policy", "GPUs", *(f"{n}\nstream{'s' * (n > 1)}" for n in loads))
+    for result in results:
+        for gpus in dict.fromkeys(point.gpus for point in result.points):
+            outcomes = (point.outcome for point in result.points if point.gpus == gpus)
+            table.add_row(Text(result.policy), str(gpus), *map(_first_and_steady, outcomes))
+    return table
+
+
+def _first_and_steady(outcome: Outcome) -> str:
+    first = _mean([_seconds(outcome.first_segment, "max_s")], ".1f")
+    return f"{first}/{_mean([_seconds(outcome.steady_segment, 'median_s')], '.2f')}"
+
+
+def _seconds(times: Times | None, figure: str) -> float | None:
+    return getattr(times, figure, None)
+
+
+def _mean(figures: list[float | None], form: str) -> str:
+    known = [figure for figure in figures if figure is not None]
+    return format(fmean(known), form) if len(known) == len(figures) else "-"
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column(first, no_wrap=True)
+    for name in others:
+        table.add_column(name, justify="right", overflow="fold")
+    return table

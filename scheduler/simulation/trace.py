@@ -1,0 +1,116 @@
+"""Recording the live traffic that a daemon is offered, as JSON Lines. `replay` reads it back.
+
+Each start of the daemon appends a header line, after which times and shape numbers begin afresh.
+"""
+
+import json
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import TextIO
+
+from scheduler.core.events import Event, SegmentArrived, StreamDeclared, StreamEnded
+from scheduler.errors import UserError
+from workers.contract.media import Shape
+
+VERSION = 1
+HEADER_START = '{"type":"warmlane-trace"'
+FLUSH_EVERY_S = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class TraceWriter:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._shapes: dict[Shape, int] = {}
+        self._started_at: float | None = None
+        self._flush_at = 0.0
+        try:
+            self._file: TextIO | None = _open_for_appending(path)
+        except OSError as error:
+            raise UserError(f"can't write the trace {path}: {error.strerror}") from None
+        self._write(type="warmlane-trace", version=VERSION)
+
+    def record(self, event: Event, now: float) -> None:
+        """Takes every event of the core's. It never raises: no trace is worth a stream."""
+        if self._file is None:
+            return
+        try:
+            self._keep(event, now)
+            if now >= self._flush_at:
+                self._flush_at = now + FLUSH_EVERY_S
+                self._file.flush()
+        except OSError as error:
+            log.error("stopped recording the trace %s: %s", self._path, error.strerror)
+            self.close()
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            with suppress(OSError):
+                file.close()
+
+    def _keep(self, event: Event, now: float) -> None:
+        if isinstance(event, SegmentArrived):
+            self._write(
+                type="segment",
+                at_s=self._elapsed_s(now),
+                stream=event.stream,
+                seq=event.seq,
+                duration_s=round(event.duration_s, 6),
+                shape=self._number(event.shape),
+                priority=event.priority,
+            )
+        elif isinstance(event, StreamDeclared):
+            self._write(
+                type="declared",
+                at_s=self._elapsed_s(now),
+                stream=event.stream,
+                shape=event.shape and self._number(event.shape),
+                priority=event.priority,
+            )
+        elif isinstance(event, StreamEnded):
+            self._write(type="ended", at_s=self._elapsed_s(now), stream=event.stream)
+
+    def _elapsed_s(self, now: float) -> float:
+        if self._started_at is None:
+            self._started_at = now
+        return round(now - self._started_at, 4)
+
+    def _number(self, shape: Shape) -> int:
+        if (number := self._shapes.get(shape)) is None:
+            number = self._shapes[shape] = len(self._shapes)
+            source = shape.source
+            self._write(
+                type="shape",
+                shape=number,
+                source=_picture(source.codec, source.width, source.height, source.fps),
+                outputs=[
+                    _picture(out.rendition.codec, out.width, out.height, out.fps)
+                    | {"bitrate": out.bitrate}
+                    for out in shape.outputs
+                ],
+            )
+        return number
+
+    def _write(self, **line: object) -> None:
+        assert self._file
+        self._file.write(json.dumps(line, separators=(",", ":")) + "\n")
+
+
+def _picture(codec: str, width: int, height: int, fps: object) -> dict[str, object]:
+    return {"codec": codec, "width": width, "height": height, "fps": str(fps)}
+
+
+def _open_for_appending(path: Path) -> TextIO:
+    start = ""
+    if path.is_file():
+        with path.open(encoding="utf-8-sig", errors="replace") as earlier:
+            start = earlier.read(len(HEADER_START))
+        if not HEADER_START.startswith(start):
+            raise UserError(f"{path} exists and isn't a trace; record to another file")
+    file = path.open("a", encoding="utf-8")
+    if start:
+        file.write("\n")  # A crash may have left the last line unfinished.
+    return file

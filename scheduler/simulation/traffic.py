@@ -1,0 +1,140 @@
+"""The segments offered to a fleet, worked out before a run so that every policy gets the same."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scheduler.core.events import Event
+from scheduler.errors import UserError
+from scheduler.ladders import parse_ladder
+from scheduler.simulation.scenario import LadderShare, Scenario, Source, Workload
+from workers.contract.geometry import resolve
+from workers.contract.media import Shape
+
+MOST_SEGMENTS = 20_000_000
+ARRIVAL = np.dtype([("at", "f8"), ("feed", "i4"), ("seq", "i8"), ("length", "f8"), ("cost", "f8")])
+_ROWS_AT_ONCE = 4096
+
+Progress = Callable[[float], None]
+"""Told now and then how far a run has come, from 0 to 1."""
+
+
+@dataclass(frozen=True, slots=True)
+class Video:
+    """A shape, and the pixels that a second of it puts through each kind of engine."""
+
+    shape: Shape
+    decode_pixels: float
+    encode_pixels: float
+
+    @classmethod
+    def of(cls, shape: Shape) -> "Video":
+        source = shape.source
+        encoded = sum(output.width * output.height * output.fps for output in shape.outputs)
+        return cls(shape, float(source.width * source.height * source.fps), float(encoded))
+
+    @classmethod
+    def made_from(cls, source: Source, ladder: LadderShare) -> "Video":
+        return cls.of(resolve(parse_ladder(ladder.renditions), source.format()))
+
+
+@dataclass(frozen=True, slots=True)
+class Feed:
+    """What a stream sends, for as long as that stays the same."""
+
+    stream: str
+    video: Video
+    priority: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    feeds: Sequence[Feed]
+    arrivals: NDArray[np.void]
+    """`ARRIVAL` rows in order of time. A cost is the hidden factor on a segment's work."""
+    notices: Sequence[tuple[float, Event]] = ()
+    """What else senders tell the daemon, and when. Generated streams tell it nothing."""
+
+    def rows(
+        self, progress: Progress | None = None
+    ) -> Iterator[tuple[float, int, int, float, float]]:
+        for start in range(0, len(self.arrivals), _ROWS_AT_ONCE):
+            if progress:
+                progress(start / len(self.arrivals))
+            yield from self.arrivals[start : start + _ROWS_AT_ONCE].tolist()
+
+    def between(self, from_s: float, until_s: float) -> NDArray[np.void]:
+        first, last = np.searchsorted(self.arrivals["at"], [from_s, until_s])
+        return self.arrivals[first:last]
+
+
+def generate(scenario: Scenario, seed: int) -> Traffic:
+    """A slot's streams depend only on the seed and its number, so more load only adds to them."""
+    workload = scenario.workload
+    lengths = [segment.duration_s for segment in workload.segments]
+    # The last measured segments must meet the same competition as the others.
+    until_s = scenario.measure_until_s + max(lengths)
+    if scenario.streams * until_s / min(lengths) > MOST_SEGMENTS:
+        raise UserError(
+            f"{scenario.streams} streams for {until_s:g} s could send more than "
+            f"{MOST_SEGMENTS:,} segments; lower streams or measure_until_s"
+        )
+    feeds: list[Feed] = []
+    parts = [np.empty(0, ARRIVAL)]
+    for slot, video in zip(range(scenario.streams), _deal(workload), strict=False):
+        rng = np.random.default_rng([seed, slot])
+        start_s = _slot_start_s(workload, slot, rng)
+        for turn, rows in enumerate(_streams(workload, start_s, until_s, rng)):
+            rows["feed"] = len(feeds)
+            feeds.append(Feed(f"s{slot}-{turn}", video))
+            parts.append(rows)
+    arrivals = np.concatenate(parts, dtype=ARRIVAL)
+    return Traffic(feeds, arrivals[np.argsort(arrivals["at"], kind="stable")])
+
+
+def _deal(workload: Workload) -> Iterator[Video]:
+    """Sources and ladders, in an order whose every beginning is close to their shares."""
+    pairs = list(itertools.product(workload.ladders, workload.sources))
+    videos = [Video.made_from(source, ladder) for ladder, source in pairs]
+    shares = np.array([ladder.share * source.share for ladder, source in pairs])
+    owed = np.zeros(len(pairs))
+    while True:
+        owed += shares
+        turn = int(owed.argmax())
+        owed[turn] -= shares.sum()
+        yield videos[turn]
+
+
+def _slot_start_s(workload: Workload, slot: int, rng: np.random.Generator) -> float:
+    crowd = workload.crowd
+    if crowd and int((slot + 1) * crowd.share) > int(slot * crowd.share):
+        return crowd.at_s + rng.random() * crowd.within_s
+    return rng.random() * workload.start_within_s
+
+
+def _streams(
+    workload: Workload, start_s: float, until_s: float, rng: np.random.Generator
+) -> Iterator[NDArray[np.void]]:
+    """The arrivals of each stream that takes its turn in one slot."""
+    shares = np.cumsum([segment.share for segment in workload.segments])
+    while start_s < until_s:
+        length_s = workload.segments[shares.searchsorted(rng.random() * shares[-1])].duration_s
+        lifetime_s = min(rng.exponential(workload.mean_lifetime_s), until_s - start_s)
+        count = max(1, math.ceil(lifetime_s / length_s))
+        rows = np.zeros(count, ARRIVAL)
+        rows["seq"] = np.arange(count)
+        rows["length"] = length_s
+        rows["at"] = start_s + (rows["seq"] + rng.random(count) * workload.jitter) * length_s
+        rows["cost"] = hidden_costs(workload, count, rng)
+        yield rows
+        start_s += count * length_s
+
+
+def hidden_costs(workload: Workload, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """How much harder than its pixels say each of one stream's segments is."""
+    stream = rng.lognormal(sigma=workload.stream_sigma)
+    return stream * rng.lognormal(sigma=workload.segment_sigma, size=count)
