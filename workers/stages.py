@@ -7,6 +7,7 @@ from typing import Protocol
 import av
 
 from workers.contract.hardware import SessionKey
+from workers.contract.media import Colour as Colour
 from workers.contract.media import Output, Shape
 
 
@@ -31,16 +32,8 @@ class Decoded(Protocol):
         """A picture for each of these indexes into the shape's outputs.
 
         Buffers are few, so this may wait until earlier pictures have been released.
+        There must be two for each output at least: one is encoded while the next is made.
         """
-
-
-@dataclass(frozen=True, slots=True)
-class Colour:
-    """Colour tags, as H.273 numbers them. Outputs are always limited range."""
-
-    primaries: int = 2
-    transfer: int = 2
-    matrix: int = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +65,9 @@ class Stages(Protocol):
 
     def hardware_encoder(self, output: Output, colour: Colour) -> Encoder | None:
         """An encoder for this segment, or None where software is to encode."""
+
+    def forget(self) -> None:
+        """Comes before a segment of another stream, so no picture of the last can show in it."""
 
     def close(self) -> None: ...
 

@@ -75,9 +75,15 @@ class Proof:
         return self.path if on_gpu else MediaPath.SOFTWARE
 
     def nvenc_outputs(self, shape: Shape) -> tuple[Output, ...]:
-        """The outputs that NVENC would take; it leaves the tiny ones to software."""
+        """The outputs that NVENC would take; none that is tiny, or in a profile below High."""
         width, height = self.nvenc_smallest
-        return tuple(out for out in shape.outputs if out.width >= width and out.height >= height)
+        return tuple(
+            out
+            for out in shape.outputs
+            if out.width >= width
+            and out.height >= height
+            and (out.rendition.codec == "hevc" or out.rendition.profile not in ("baseline", "main"))
+        )
 
 
 @dataclass(frozen=True, slots=True)

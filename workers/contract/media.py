@@ -13,6 +13,15 @@ TICKS_PER_SECOND = 90_000
 
 
 @dataclass(frozen=True, slots=True)
+class Colour:
+    """Colour tags, as H.273 numbers them. Outputs are always limited range."""
+
+    primaries: int = 2
+    transfer: int = 2
+    matrix: int = 2
+
+
+@dataclass(frozen=True, slots=True)
 class VideoFormat:
     """A source's pictures as they leave the decoder, before any rotation."""
 
@@ -28,6 +37,11 @@ class VideoFormat:
     """Degrees clockwise that make the picture upright."""
     software_only: bool = False
     """Needs what only the software stages do, such as rotating or deinterlacing."""
+    mirrored: bool = False
+    """To be flipped left to right, after the rotation."""
+    colour: Colour = Colour()
+    """The tags that the outputs get: the source's, with a YUV matrix where it is RGB."""
+    full_range: bool = False
 
 
 @dataclass(frozen=True, slots=True)

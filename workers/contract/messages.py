@@ -68,6 +68,8 @@ class Close(Request[None]):
 class Carry:
     """What one segment passes to the next. Only workers look inside."""
 
+    packed: bytes = field(default=b"", repr=False)
+
 
 @dataclass(frozen=True, slots=True)
 class Encoded:

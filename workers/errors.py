@@ -1,0 +1,27 @@
+"""Turns whatever goes wrong in a worker into a `WorkError`."""
+
+import errno
+
+import av
+
+from workers.contract.faults import Fault, WorkError
+
+
+def as_work_error(error: BaseException) -> WorkError:
+    if isinstance(error, WorkError):
+        return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return WorkError(Fault.NO_DISK, "the disk is full")
+    if isinstance(error, MemoryError):
+        return WorkError(Fault.OUT_OF_MEMORY, "the worker ran out of memory")
+    if isinstance(error, av.error.InvalidDataError | av.error.PatchWelcomeError):
+        return bad_media(f"the media is damaged or of a kind we can't read: {error.strerror}")
+    return WorkError(Fault.INTERNAL, f"{type(error).__name__}: {error}")
+
+
+def bad_media(detail: str) -> WorkError:
+    return WorkError(Fault.BAD_MEDIA, detail)
+
+
+def over_limit(detail: str) -> WorkError:
+    return WorkError(Fault.OVER_LIMIT, detail)

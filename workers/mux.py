@@ -1,0 +1,125 @@
+"""Puts one rendition of one segment into MPEG-TS or MP4, and gives its frames their DTS."""
+
+import heapq
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import av
+from av.container import OutputContainer
+
+from workers.contract.media import TICKS_PER_SECOND, Container, Output
+from workers.stages import Coded
+from workers.timeline import TIME_BASE
+
+DTS_DELAY_TICKS = TICKS_PER_SECOND // 5
+"""One constant for every encoder and rate, so that any segment can follow any other."""
+REORDER_FRAMES = 2
+
+FORMATS: dict[Container, tuple[str, dict[str, str]]] = {
+    "ts": (
+        "mpegts",
+        {
+            # Continuity counters restart in each segment; unflagged, that reads as packet loss.
+            "mpegts_flags": "initial_discontinuity",
+            "mpegts_copyts": "1",
+            "max_delay": "400000",  # Microseconds. Lets several audio frames share a PES packet.
+            "pat_period": "3600",  # The tables still come before each keyframe.
+            "sdt_period": "3600",
+        },
+    ),
+    # Fragmented, since only that puts the index first and keeps the timeline without an edit list.
+    "mp4": (
+        "mp4",
+        {
+            "movflags": "delay_moov+default_base_moof+frag_discont+frag_custom+skip_trailer",
+            "use_editlist": "0",
+        },
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Video:
+    output: Output
+    frames: Sequence[Coded]
+
+
+@dataclass(frozen=True, slots=True)
+class AudioPacket:
+    data: bytes
+    pts: int
+    duration: int
+
+
+@dataclass(frozen=True, slots=True)
+class Audio:
+    template: av.AudioStream
+    """A stream that has the codec's parameters."""
+    packets: Sequence[AudioPacket]
+    codec_string: str
+
+
+def reordering_fits(fps: Fraction) -> bool:
+    """Whether B-frames at this rate can be decoded at an even pace within the DTS delay."""
+    return REORDER_FRAMES * TICKS_PER_SECOND / fps <= DTS_DELAY_TICKS
+
+
+def decoding_times(frames: Sequence[Coded]) -> list[int]:
+    """The times of display, in order, less the delay; earlier where a pause falls on B-frames."""
+    times = [pts - DTS_DELAY_TICKS for pts in sorted(frame.pts for frame in frames)]
+    for index in reversed(range(len(times))):
+        following = times[index + 1] if index + 1 < len(times) else times[index] + 1
+        times[index] = min(times[index], frames[index].pts, following - 1)
+    return times
+
+
+def mux(container: Container, video: Video | None, audio: Audio | None) -> bytes:
+    name, options = FORMATS[container]
+    file = io.BytesIO()
+    options = {**options, "avoid_negative_ts": "disabled", "flush_packets": "0"}
+    with av.open(file, "w", name, container_options=options, buffer_size=256 * 1024) as muxer:
+        pictures = _video_packets(muxer, video) if video else []
+        sound = _audio_packets(muxer, audio) if audio else []
+        for packet in heapq.merge(pictures, sound, key=lambda packet: packet.dts or 0):
+            muxer.mux_one(packet)
+    return file.getvalue()
+
+
+def _video_packets(muxer: OutputContainer, video: Video) -> list["av.Packet[Any]"]:
+    output = video.output
+    stream = muxer.add_mux_stream(
+        output.rendition.codec, width=output.width, height=output.height, time_base=TIME_BASE
+    )
+    period = round(TICKS_PER_SECOND / output.fps)
+    return [
+        _packet(stream, frame.data, frame.pts, dts, period, keyframe=frame.keyframe)
+        for frame, dts in zip(video.frames, decoding_times(video.frames), strict=True)
+    ]
+
+
+def _audio_packets(muxer: OutputContainer, audio: Audio) -> list["av.Packet[Any]"]:
+    stream = muxer.add_stream_from_template(audio.template, opaque=True)
+    packets = [_packet(stream, p.data, p.pts, p.pts, p.duration) for p in audio.packets]
+    if muxer.format.name == "mp4" and is_adts(audio.template):
+        unwrap = av.BitStreamFilterContext("aac_adtstoasc", audio.template)
+        packets = [raw for packet in packets for raw in unwrap.filter(packet)]
+        for packet in packets:
+            packet.stream = stream
+    return packets
+
+
+def is_adts(stream: av.AudioStream) -> bool:
+    return stream.codec_context.name == "aac" and not stream.codec_context.extradata
+
+
+def _packet(
+    stream: av.stream.Stream, data: bytes, pts: int, dts: int, duration: int, keyframe: bool = True
+) -> "av.Packet[Any]":
+    packet: av.Packet[Any] = av.Packet(len(data))  # Padded, unlike `Packet(data)`.
+    packet.update(data)
+    packet.stream, packet.time_base = stream, TIME_BASE
+    packet.pts, packet.dts, packet.duration, packet.is_keyframe = pts, dts, duration, keyframe
+    return packet

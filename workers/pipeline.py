@@ -1,0 +1,91 @@
+"""The way of a segment through a worker: demux, decode once, scale, encode, mux.
+
+Decode, scale and encode come from the session's `Stages`. All else is the same on every path.
+"""
+
+import time
+from dataclasses import replace
+
+from workers import audio, demux, framerate, mux, nal, ratecontrol, timeline, video
+from workers.carry import Contents
+from workers.contract.media import TICKS_PER_SECOND, Container
+from workers.contract.messages import Encoded, PassAudio, Transcode, Transcoded
+from workers.errors import bad_media
+from workers.probe import check_length
+from workers.stages import Stages
+
+
+def transcode(request: Transcode, stages: Stages, carry: Contents) -> Transcoded:
+    began_s, cpu_began_s = time.perf_counter(), time.thread_time()
+    with demux.read(request.data) as segment:
+        if not segment.video:
+            raise bad_media("the input has no video frames")
+        line = timeline.lay_out(segment, live=request.window is None)
+        if request.window is None:
+            span = framerate.live_span(line, carry.end)
+            start, end = line.start + span.offset, line.end + span.offset
+            check_length(end - start, len(line.times))
+            if segment.audio:
+                audio.lay_out(segment, line.start)
+        else:
+            (start, end), segment.audio = request.window, []
+            span = framerate.Span(start, end, offset=0, live=False)
+            check_length(end - start, 0)
+        coded, other_cpu_s = video.convert(request, stages, segment, line, span, carry.feedback)
+        with audio.prepare(segment, span.offset, carry.tail) as (sound, tail):
+            renditions = tuple(
+                _package(request.containers, mux.Video(output, frames), sound)
+                for output, frames in zip(request.shape.outputs, coded, strict=True)
+            )
+    seconds = (end - start) / TICKS_PER_SECOND
+    feedback = {
+        output.rendition: ratecontrol.learn(
+            output, carry.feedback.get(output.rendition), sum(len(f.data) for f in frames), seconds
+        )
+        for output, frames in zip(request.shape.outputs, coded, strict=True)
+        if frames
+    }
+    return Transcoded(
+        renditions,
+        start_s=start / TICKS_PER_SECOND,
+        duration_s=seconds,
+        carry=replace(carry, end=span.end, feedback=feedback, tail=tail).pack(),
+        work_s=time.perf_counter() - began_s,
+        cpu_s=None if other_cpu_s is None else other_cpu_s + time.thread_time() - cpu_began_s,
+        dropped="; ".join(segment.dropped),
+    )
+
+
+def pass_audio(request: PassAudio) -> Transcoded:
+    began_s = time.perf_counter()
+    carry = Contents.unpack(request.carry)
+    with demux.read(request.data) as segment:
+        if not segment.audio:
+            raise bad_media("the input has no audio")
+        start, end = audio.lay_out(segment)
+        check_length(end - start, 0)
+        offset = timeline.live_offset(start, carry.end)
+        with audio.prepare(segment, offset, carry.tail) as (sound, tail):
+            if sound is None:
+                raise bad_media("the input has no video frames, and no audio that can be decoded")
+            rendition = _package(request.containers, None, sound)
+    return Transcoded(
+        (rendition,),
+        start_s=(start + offset) / TICKS_PER_SECOND,
+        duration_s=(end - start) / TICKS_PER_SECOND,
+        carry=replace(carry, end=end + offset, tail=tail).pack(),
+        work_s=time.perf_counter() - began_s,
+        dropped="; ".join(segment.dropped),
+    )
+
+
+def _package(
+    containers: tuple[Container, ...], picture: mux.Video | None, sound: mux.Audio | None
+) -> Encoded:
+    names = [sound.codec_string] if sound else []
+    if picture:
+        if not picture.frames:  # A chunk too short to hold a frame at this rendition's rate.
+            return Encoded(dict.fromkeys(containers, b""), 0, "")
+        names.insert(0, nal.codec_string(picture.output.rendition.codec, picture.frames[0].data))
+    data = {container: mux.mux(container, picture, sound) for container in containers}
+    return Encoded(data, len(picture.frames) if picture else 0, ",".join(names))

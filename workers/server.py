@@ -1,0 +1,126 @@
+"""A worker's end of its link: reads requests, runs each on the right thread, and replies."""
+
+import importlib
+import logging
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from workers import pattern, pipeline, probe, selftest
+from workers.contract import messages, wire
+from workers.contract.faults import Fault
+from workers.contract.hardware import MediaPath, Proof
+from workers.errors import as_work_error
+from workers.session import Session
+from workers.software.backend import SoftwareBackend
+from workers.stages import Backend
+
+QUICK_THREADS = 4
+LONG_THREADS = 32
+"""Only a bound: the controller decides how much long work runs at once."""
+
+log = logging.getLogger(__name__)
+
+Task = Callable[[], object]
+
+
+class Server:
+    def __init__(self, link: socket.socket) -> None:
+        self._link = link
+        self._sending = threading.Lock()
+        self._sessions: dict[int, Session] = {}
+        self._gpu: Backend | None = None
+        self._prepared = threading.Event()
+        self._prepared.set()
+        # Apart, so that a probe never waits behind a file.
+        self._quick = ThreadPoolExecutor(QUICK_THREADS, "quick")
+        self._long = ThreadPoolExecutor(LONG_THREADS, "long")
+
+    def serve(self) -> None:
+        """Returns when the controller hangs up."""
+        with suppress(EOFError, ConnectionError):
+            while True:
+                (length,) = wire.LENGTH.unpack(self._read(wire.LENGTH.size))
+                self._dispatch(wire.unpack(self._read(length)))
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            if not (received := self._link.recv_into(rest, 0, socket.MSG_WAITALL)):
+                raise EOFError
+            rest = rest[received:]
+        return data
+
+    def _dispatch(self, envelope: wire.Envelope) -> None:
+        header = replace(envelope, body=None)
+        if isinstance(envelope.body, messages.Ping):
+            self._answer(header, lambda: None)
+        else:
+            thread, task = self._route(envelope.body)
+            thread.submit(self._answer, header, task)
+
+    def _route(self, request: object) -> tuple[Executor, Task]:
+        match request:
+            case messages.Probe():
+                return self._quick, partial(probe.probe, request.data)
+            case messages.Transcode():
+                session = self._sessions.get(request.session) or Session("unopened")
+                return session.thread, partial(session.transcode, request)
+            case messages.Open():
+                session = Session(f"session-{request.session}")
+                self._sessions[request.session] = session
+                return session.thread, partial(self._open, session, request)
+            case messages.Close():
+                session = self._sessions.pop(request.session, None) or Session("unopened")
+                return session.thread, session.close  # The thread ends with its last reference.
+            case messages.PassAudio():
+                return self._long, partial(pipeline.pass_audio, request)
+            case messages.Prepare():
+                self._prepared.clear()
+                return self._long, partial(self._prepare, request.proof)
+            case messages.SelfTest():
+                return self._long, partial(selftest.prove, request)
+            case messages.Generate():
+                return self._long, partial(pattern.generate, request)
+        return self._long, partial(_handle_file_request, request)
+
+    def _prepare(self, proof: Proof) -> None:
+        try:
+            if proof.path is not MediaPath.SOFTWARE:
+                self._gpu = selftest.backend_for(proof)
+        finally:
+            self._prepared.set()
+
+    def _open(self, session: Session, request: messages.Open) -> float:
+        self._prepared.wait()
+        try:
+            backend = SoftwareBackend() if request.key.path is MediaPath.SOFTWARE else self._gpu
+            if backend is None:
+                raise LookupError("this worker has not been prepared for a GPU")
+            return session.open(backend, request)
+        except Exception:
+            self._sessions.pop(request.session, None)
+            raise
+
+    def _answer(self, header: wire.Envelope, task: Task) -> None:
+        try:
+            message = wire.pack(replace(header, body=task()))
+        except Exception as error:
+            failure = as_work_error(error)
+            if failure.fault is Fault.INTERNAL:
+                log.exception("a request failed")
+            message = wire.pack(replace(header, body=failure))
+        with self._sending, suppress(ConnectionError):
+            for part in message:
+                self._link.sendall(part)
+
+
+def _handle_file_request(request: object) -> object:
+    if type(request).__module__ != "workers.contract.files":
+        raise TypeError(f"{type(request).__name__} is not a request")
+    return importlib.import_module("workers.files").handle(request)

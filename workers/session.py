@@ -1,0 +1,38 @@
+"""A session: a thread, and the stages that it keeps open between segments."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
+
+from workers import pipeline
+from workers.carry import Contents
+from workers.contract.messages import Open, Transcode, Transcoded
+from workers.stages import Backend, Stages
+
+
+class Session:
+    """Its methods are to be run on `thread`, where they take their turns in order."""
+
+    def __init__(self, name: str) -> None:
+        self.thread = ThreadPoolExecutor(1, name)
+        self._stages: Stages | None = None
+        self._lineage: UUID | None = None
+
+    def open(self, backend: Backend, request: Open) -> float:
+        began_s = time.perf_counter()
+        self._stages = backend.open(request.key, request.shape)
+        return time.perf_counter() - began_s
+
+    def transcode(self, request: Transcode) -> Transcoded:
+        if self._stages is None:
+            raise LookupError(f"session {request.session} is not open")
+        carry = Contents.unpack(request.carry)
+        if carry.lineage != self._lineage:
+            self._stages.forget()
+            self._lineage = carry.lineage
+        return pipeline.transcode(request, self._stages, carry)
+
+    def close(self) -> None:
+        stages, self._stages = self._stages, None
+        if stages is not None:
+            stages.close()

@@ -1,0 +1,1 @@
+"""The stages that run on the CPU: FFmpeg's decoders, swscale, x264 and x265."""

@@ -1,0 +1,61 @@
+"""Finds where an MPEG-TS segment's tracks change, as when an encoder restarts inside it.
+
+FFmpeg's demuxer hides such a change: it feeds the new codec's packets to the old track, or puts
+them on a track that PyAV never shows. Cut there, each part is an ordinary segment.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+PACKET_BYTES = 188
+SYNC = 0x47
+UNIT_START = 0x40
+HAS_ADAPTATION = 0x20
+PAT, PMT = 0, 2
+
+Tracks = frozenset[tuple[int, int]]
+"""The stream type and PID of each."""
+
+
+def split(data: bytes) -> list[bytes]:
+    """The parts of `data`. Anything but a transport stream is one part."""
+    cuts, last_pat = [0], 0
+    programs: dict[bytes, Tracks] = {}
+    for offset, section in _sections(data):
+        if section[0] == PAT:
+            last_pat = offset
+        elif tracks := _tracks(section):
+            number = section[3:5]
+            if programs.get(number, tracks) != tracks and last_pat > cuts[-1]:
+                cuts.append(last_pat)
+            programs[number] = tracks
+    return [data[start:end] for start, end in pairwise([*cuts, len(data)])]
+
+
+def _sections(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each PAT and PMT, after the offset of its packet."""
+    count = len(data) // PACKET_BYTES
+    packets = np.frombuffer(data, np.uint8, count * PACKET_BYTES).reshape(count, PACKET_BYTES)
+    if not (packets[:8, 0] == SYNC).all():
+        return
+    for index in np.flatnonzero(packets[:, 1] & UNIT_START).tolist():
+        packet = data[index * PACKET_BYTES : (index + 1) * PACKET_BYTES]
+        payload = packet[5 + packet[4] :] if packet[3] & HAS_ADAPTATION else packet[4:]
+        on_pat_pid = not packet[1] & 0x1F and not packet[2]
+        if packet[0] == SYNC and payload[:2] == bytes([0, PAT if on_pat_pid else PMT]):
+            yield index * PACKET_BYTES, payload[1:]
+
+
+def _tracks(pmt: bytes) -> Tracks:
+    end = min(_length(pmt[1:3]) - 1, len(pmt))  # Three bytes come before it; four are the CRC.
+    position, tracks = 12 + _length(pmt[10:12]), set()
+    while position + 5 <= end:
+        tracks.add((pmt[position], int.from_bytes(pmt[position + 1 : position + 3]) & 0x1FFF))
+        position += 5 + _length(pmt[position + 3 : position + 5])
+    return frozenset(tracks)
+
+
+def _length(field: bytes) -> int:
+    return int.from_bytes(field) & 0xFFF

@@ -1,0 +1,100 @@
+"""A segment's pictures: decoded once, then dealt out to an encoder for each rendition."""
+
+from collections.abc import Generator, Mapping
+from contextlib import closing
+from itertools import dropwhile
+
+from workers import headers, ratecontrol
+from workers.contract.media import Rendition, Shape
+from workers.contract.messages import Transcode
+from workers.demux import Segment
+from workers.errors import bad_media
+from workers.framerate import Cadence, Span
+from workers.lanes import Lane, Lanes, ThreadedLanes, share_threads
+from workers.software.encode import SoftwareEncoder
+from workers.stages import Coded, Decoded, Stages
+from workers.timeline import Timeline
+
+GRANT_PER_DECODER_THREAD = 3
+MAX_DECODER_THREADS = 8
+
+
+def convert(
+    request: Transcode,
+    stages: Stages,
+    segment: Segment,
+    line: Timeline,
+    span: Span,
+    feedback: Mapping[Rendition, ratecontrol.Feedback],
+) -> tuple[list[list[Coded]], float | None]:
+    """Each output's frames, and the CPU seconds spent on other threads if all can be counted."""
+    shape, colour = request.shape, request.shape.source.colour
+    for output in shape.outputs:
+        headers.check_size(output.width, output.height, f"rendition {output.rendition.name}")
+    cadences = [Cadence(output, line, span) for output in shape.outputs]
+    shares = share_threads(shape.outputs, request.threads)
+    lanes = []
+    for output, threads in zip(shape.outputs, shares, strict=True):
+        rate = ratecontrol.settings(output, feedback.get(output.rendition))
+        encoder = stages.hardware_encoder(output, colour)
+        lanes.append(Lane(output, encoder or SoftwareEncoder(output, colour, rate, threads)))
+    decoder_threads = min(request.threads // GRANT_PER_DECODER_THREAD, MAX_DECODER_THREADS) or 1
+
+    with (
+        closing(_decode(stages, segment, shape, decoder_threads)) as frames,
+        ThreadedLanes(lanes, request.threads) if request.threads > 1 else Lanes(lanes) as encoders,
+    ):
+        decoded = _deal(frames, line, span, cadences, encoders)
+    _note_losses(segment, line, span, decoded)
+    countable = max(*shares, decoder_threads) == 1
+    return [lane.coded for lane in lanes], encoders.cpu_s if countable else None
+
+
+def _decode(
+    stages: Stages, segment: Segment, shape: Shape, threads: int
+) -> Generator[Decoded, None, None]:
+    for run in segment.video:
+        decoder = run.stream.codec_context
+        decoder.thread_count, decoder.thread_type = threads, "AUTO"
+        packets = list(dropwhile(lambda packet: not packet.is_keyframe, run.packets))
+        yield from stages.decode(run.stream, packets, shape)
+
+
+def _deal(
+    frames: Generator[Decoded, None, None],
+    line: Timeline,
+    span: Span,
+    cadences: list[Cadence],
+    encoders: Lanes,
+) -> int:
+    """Hands each frame to the renditions that want it. Gives how many there were in the span."""
+    index, count = -1, 0
+    for frame in frames:
+        if frame.pts in line.hidden:
+            continue
+        first, index = index < 0, line.place(frame.pts, index)
+        time, following = line.time(index) + span.offset, line.time(index + 1) + span.offset
+        if index >= len(line.times) - 1:
+            following = max(following, span.end)
+        if first and index and span.live:
+            for cadence in cadences:
+                cadence.skip_to(time)
+        count += span.live or span.start <= time < span.end
+        due = {i: stamps for i, c in enumerate(cadences) if (stamps := c.deal(time, following))}
+        if due:
+            for (i, stamps), picture in zip(due.items(), frame.scale(list(due)), strict=True):
+                encoders.put(i, (picture, stamps))
+            encoders.check()
+        if following >= span.end and not span.live:
+            break
+    return count
+
+
+def _note_losses(segment: Segment, line: Timeline, span: Span, decoded: int) -> None:
+    if span.live and not decoded:
+        raise bad_media("no picture can be decoded: the video is damaged, or has no keyframe")
+    expected = sum(span.live or span.start <= time < span.end for time in line.times)
+    if decoded < expected:
+        segment.dropped.append(f"{expected - decoded} of {expected} video frames")
+    if damaged := sum(packet.is_corrupt for run in segment.video for packet in run.packets):
+        segment.dropped.append(f"parts of {damaged} damaged video frames")
