@@ -66,7 +66,7 @@ def clip(
     Frames are numbered from `first`, and start at `start_s` (by default, `first / fps`) unless
     `times` gives each one's second. `codec` or `audio` may be None. `size` is as stored, before
     `rotation` (clockwise). `colour` is (primaries, transfer, matrix). `noise` makes it hard to
-    compress. `options` go to the video encoder. `extras(muxer)` adds tracks and gives their packets.
+    compress. `options` go to the video encoder. `extras(muxer)` adds tracks, giving packets.
     """
     fps = Fraction(fps)
     start_s = first / fps if start_s is None else Fraction(start_s)
@@ -95,7 +95,7 @@ def clip(
             planes = picture(first + n, size, rotation, mirrored, noise, combed=interlaced)
             frame = av.VideoFrame.from_ndarray(planes, "yuv444p").reformat(
                 format=pix_fmt,
-                src_colorspace="ITU709",
+                src_colorspace="ITU709" if av.VideoFormat(pix_fmt).is_rgb else None,
                 src_color_range=1,
                 dst_color_range=2 if full_range else 1,
                 threads=1,
@@ -206,6 +206,7 @@ class Played:
     sample_rate: int
     sound: np.ndarray
     """The first channel, each packet's samples straight after the last's."""
+    sound_start_s: float = 0
 
     @property
     def size(self):
@@ -217,8 +218,8 @@ class Played:
         return len(self.sound) / self.sample_rate if self.sample_rate else 0
 
     def tone_error(self, shift_s=0, margin_s=0.1):
-        """The most that the sound strays from `tone`, `shift_s` earlier: under 0.1 if it's clean."""
-        seconds = self.audio_pts[0] / TICKS + np.arange(len(self.sound)) / self.sample_rate
+        """How far the sound strays from `tone`, `shift_s` earlier: under 0.1 if it's clean."""
+        seconds = self.sound_start_s + np.arange(len(self.sound)) / self.sample_rate
         margin = round(margin_s * self.sample_rate)
         return float(np.abs(self.sound - tone(seconds - shift_s))[margin:-margin].max())
 
@@ -241,7 +242,8 @@ def play(data, *, keep_pictures=False):
             played.audio_pts += [_ticks(packet, packet.pts)] if packet.size else []
             for frame in packet.decode():
                 played.sample_rate = frame.sample_rate
-                sounds.append(np.frombuffer(frame.planes[0], np.float32, frame.samples))
+                played.sound_start_s = played.sound_start_s if sounds else frame.time
+                sounds.append(_first_channel(frame))
     played.sound = np.concatenate(sounds) if sounds else played.sound
     return played
 
@@ -337,6 +339,11 @@ def _play_video(played, packet, keep_pictures):
         played.sizes.add((frame.width, frame.height))
         played.colour = frame.color_primaries, frame.color_trc, frame.colorspace
         played.pictures += [frame] if keep_pictures else []
+
+
+def _first_channel(frame):
+    samples = frame.to_ndarray()[0, :: 1 if frame.format.is_planar else frame.layout.nb_channels]
+    return samples / 32768 if samples.dtype == np.int16 else samples
 
 
 def _is_idr(packet, codec):
