@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from workers.contract.limits import MAX_SEGMENT_S
 from workers.contract.media import TICKS_PER_SECOND
-from workers.demux import Run, Segment
+from workers.demux import Run, Segment, packet_of
 from workers.mux import Audio, AudioPacket
 from workers.timeline import TIME_BASE
 
@@ -76,7 +76,7 @@ def encode(
         first_frame = start // FRAME_SAMPLES - WINDOW_FRAMES + 1
         origin = (first_frame - WARM_UP_FRAMES) * FRAME_SAMPLES
         decoded = chain.from_iterable(map(_decode, runs, inputs))
-        pieces, last_time = list(_convert(decoded, stream)), inputs[-1][-1].pts
+        pieces, last_time = list(convert(decoded, stream)), inputs[-1][-1].pts
         sound = _assemble(pieces, origin, rate) if pieces else np.zeros((1, 0), np.float32)
         end = origin + sound.shape[1]
         frames = range(first_frame, end // FRAME_SAMPLES - WINDOW_FRAMES + 1)
@@ -106,8 +106,7 @@ def _decode(run: Run[av.AudioStream], packets: list[AudioPacket]) -> Iterator[av
     decoder = run.stream.codec_context
     decoder.options = {"flags2": "+skip_manual"}  # Else Opus drops the start of every segment.
     for source in packets:
-        packet: av.Packet[av.AudioStream] = av.Packet(len(source.data))
-        packet.update(source.data)
+        packet = packet_of(source.data)
         packet.pts, packet.time_base = source.pts, TIME_BASE
         try:
             frames = decoder.decode(packet)
@@ -118,7 +117,7 @@ def _decode(run: Run[av.AudioStream], packets: list[AudioPacket]) -> Iterator[av
             yield frame
 
 
-def _convert(
+def convert(
     frames: Iterable[av.AudioFrame], stream: av.AudioStream
 ) -> Iterator[tuple[int, Samples]]:
     """Each frame's time and its samples as the encoder takes them."""
@@ -151,7 +150,8 @@ def _assemble(pieces: list[tuple[int, Samples]], origin: int, rate: int) -> Samp
         parts.append(samples)
         position += samples.shape[1]
     silence = np.zeros((channels, max(0, start - origin)), np.float32)
-    return np.nan_to_num(np.hstack([silence, *parts])[:, max(0, origin - start) :], False, 0, 1, -1)
+    sound: Samples = np.hstack([silence, *parts])[:, max(0, origin - start) :]
+    return np.nan_to_num(sound, posinf=0, neginf=0)  # The encoder fails on what isn't a number.
 
 
 def encode_frames(

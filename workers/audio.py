@@ -89,13 +89,13 @@ def _copy(segment: Segment, name: str, offset: int) -> Audio | None:
         for packet in run.packets
     ]
     if is_adts(run.stream):
-        packets = [packet for packet in packets if _is_whole_adts(packet.data)]
+        packets = [packet for packet in packets if is_whole_adts(packet.data)]
         if damaged := len(run.packets) - len(packets):
             segment.dropped.append(f"{damaged} damaged audio packets")
     return Audio(run.stream, packets, name) if packets else None
 
 
-def _is_whole_adts(data: bytes) -> bool:
+def is_whole_adts(data: bytes) -> bool:
     """A muxer fails on any other."""
     length = int.from_bytes(data[3:6]) >> 5 & 0x1FFF
     return int.from_bytes(data[:2]) >> 4 == ADTS_SYNC and length == len(data)

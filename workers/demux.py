@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import av
 from av.container import InputContainer
@@ -85,6 +85,13 @@ def main_audio(container: InputContainer) -> av.AudioStream | None:
     """The default or else the first track that has sound we can decode."""
     decodable = [s for s in container.streams.audio if s.codec_context is not None]
     return max((s for s in decodable if s.codec_context.sample_rate), key=_is_default, default=None)
+
+
+def packet_of(data: bytes) -> "av.Packet[Any]":
+    """A copy with the padding that FFmpeg's readers run into, which `av.Packet(data)` lacks."""
+    packet = av.Packet(len(data))
+    packet.update(data)
+    return packet
 
 
 def _is_default(stream: av.VideoStream | av.AudioStream) -> bool:

@@ -13,7 +13,7 @@ from av.video.reformatter import ColorRange
 from workers import nal
 from workers.contract.limits import MAX_PICTURE_PIXELS, MAX_PICTURE_SIDE
 from workers.contract.media import Colour, VideoFormat
-from workers.demux import Run
+from workers.demux import Run, packet_of
 from workers.errors import bad_media, over_limit
 
 SLICE_HEAD_BYTES = 512
@@ -113,15 +113,12 @@ def _head(
         return keyframe
     length_bytes = nal.length_size(run.codec, run.stream.codec_context.extradata)
     data = nal.join(_leading_units(run, keyframe), length_bytes)
-    if not data:
-        return keyframe
-    head: av.Packet[av.VideoStream] = av.Packet(len(data))  # Padded, unlike `Packet(data)`.
-    head.update(data)
-    return head
+    return packet_of(data) if data else keyframe
 
 
 def _leading_units(run: Run[av.VideoStream], keyframe: "av.Packet[av.VideoStream]") -> list[bytes]:
-    codec, leading = run.codec, []
+    codec = run.codec
+    leading: list[bytes] = []
     length_bytes = nal.length_size(codec, run.stream.codec_context.extradata)
     for unit in nal.units(bytes(keyframe), length_bytes):
         if nal.is_slice(codec, unit):

@@ -11,6 +11,7 @@ import av
 from av.container import OutputContainer
 
 from workers.contract.media import TICKS_PER_SECOND, Container, Output
+from workers.demux import packet_of
 from workers.stages import Coded
 from workers.timeline import TIME_BASE
 
@@ -83,8 +84,7 @@ def mux(container: Container, video: Video | None, audio: Audio | None) -> bytes
     with av.open(file, "w", name, container_options=options, buffer_size=256 * 1024) as muxer:
         pictures = _video_packets(muxer, video) if video else []
         sound = _audio_packets(muxer, audio) if audio else []
-        for packet in heapq.merge(pictures, sound, key=lambda packet: packet.dts or 0):
-            muxer.mux_one(packet)
+        muxer.mux(list(heapq.merge(pictures, sound, key=lambda p: p.dts or 0)))
     return file.getvalue()
 
 
@@ -95,19 +95,19 @@ def _video_packets(muxer: OutputContainer, video: Video) -> list["av.Packet[Any]
     )
     period = round(TICKS_PER_SECOND / output.fps)
     return [
-        _packet(stream, frame.data, frame.pts, dts, period, keyframe=frame.keyframe)
+        packet(stream, frame.data, frame.pts, dts, period, keyframe=frame.keyframe)
         for frame, dts in zip(video.frames, decoding_times(video.frames), strict=True)
     ]
 
 
 def _audio_packets(muxer: OutputContainer, audio: Audio) -> list["av.Packet[Any]"]:
     stream = muxer.add_stream_from_template(audio.template, opaque=True)
-    packets = [_packet(stream, p.data, p.pts, p.pts, p.duration) for p in audio.packets]
+    packets = [packet(stream, p.data, p.pts, p.pts, p.duration) for p in audio.packets]
     if muxer.format.name == "mp4" and is_adts(audio.template):
         unwrap = av.BitStreamFilterContext("aac_adtstoasc", audio.template)
-        packets = [raw for packet in packets for raw in unwrap.filter(packet)]
-        for packet in packets:
-            packet.stream = stream
+        packets = [raw for wrapped in packets for raw in unwrap.filter(wrapped)]
+        for raw in packets:
+            raw.stream = stream
     return packets
 
 
@@ -115,11 +115,10 @@ def is_adts(stream: av.AudioStream) -> bool:
     return stream.codec_context.name == "aac" and not stream.codec_context.extradata
 
 
-def _packet(
+def packet(
     stream: av.stream.Stream, data: bytes, pts: int, dts: int, duration: int, keyframe: bool = True
 ) -> "av.Packet[Any]":
-    packet: av.Packet[Any] = av.Packet(len(data))  # Padded, unlike `Packet(data)`.
-    packet.update(data)
-    packet.stream, packet.time_base = stream, TIME_BASE
-    packet.pts, packet.dts, packet.duration, packet.is_keyframe = pts, dts, duration, keyframe
-    return packet
+    made = packet_of(data)
+    made.stream, made.time_base = stream, TIME_BASE
+    made.pts, made.dts, made.duration, made.is_keyframe = pts, dts, duration, keyframe
+    return made

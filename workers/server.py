@@ -69,14 +69,14 @@ class Server:
             case messages.Probe():
                 return self._quick, partial(probe.probe, request.data)
             case messages.Transcode():
-                session = self._sessions.get(request.session) or Session("unopened")
+                session = self._sessions.get(request.session, Session("unopened"))
                 return session.thread, partial(session.transcode, request)
             case messages.Open():
                 session = Session(f"session-{request.session}")
                 self._sessions[request.session] = session
                 return session.thread, partial(self._open, session, request)
             case messages.Close():
-                session = self._sessions.pop(request.session, None) or Session("unopened")
+                session = self._sessions.pop(request.session, Session("unopened"))
                 return session.thread, session.close  # The thread ends with its last reference.
             case messages.PassAudio():
                 return self._long, partial(pipeline.pass_audio, request)

@@ -70,10 +70,10 @@ def lay_out(segment: Segment, *, live: bool) -> Timeline:
     hidden = frozenset(ticks(p, p.pts) or 0 for p in everything if p.is_discard)
     shown = [packet for packet in everything if not packet.is_discard] or everything
     stamps = [ticks(packet, packet.pts) for packet in shown]
-    declared = _declared_period(shown[0])
+    declared = declared_period(shown[0])
     if live and segment.has_dts:
         stamps = mend_jumps(stamps, [ticks(packet, packet.dts) for packet in shown], declared)
-    times = _fill(stamps, declared)
+    times = fill(stamps, declared)
     for packet in everything:
         packet.pts, packet.dts = ticks(packet, packet.pts), None
         packet.time_base = TIME_BASE
@@ -105,14 +105,14 @@ def live_offset(start: int, near: int | None) -> int:
     return shifted + wraps * WRAP_TICKS - start
 
 
-def mend_jumps(stamps: Stamps, clock: Stamps, declared_period: int) -> Stamps:
+def mend_jumps(stamps: Stamps, clock: Stamps, declared: int) -> Stamps:
     """Closes up the jumps that `clock`, a time of decoding for each packet, shows.
 
     A lone wild timestamp is forgotten. After a lasting jump, the rest follows on without a gap.
     """
     known = [(index, time) for index, time in enumerate(clock) if time is not None]
     steps = [b - a for (_, a), (_, b) in pairwise(known) if _follows(a, b) and a != b]
-    period = statistics.median_low(steps) if steps else declared_period
+    period = statistics.median_low(steps) if steps else declared
     mended: Stamps = [None] * len(stamps)
     offset, last = 0, None
     for position, (index, time) in enumerate(known):
@@ -137,7 +137,7 @@ def _is_wild(neighbourhood: list[int]) -> bool:
     return _follows(before, after) and not before <= time <= after
 
 
-def _fill(stamps: Stamps, declared_period: int) -> list[int]:
+def fill(stamps: Stamps, declared: int) -> list[int]:
     """A time for each stamp. Missing and repeated ones go in the widest gaps, then at the end."""
     first_seen: dict[int, int] = {}
     for index, stamp in enumerate(stamps):
@@ -147,7 +147,7 @@ def _fill(stamps: Stamps, declared_period: int) -> list[int]:
     if len(times) == len(stamps):
         return times
     lead = min(first_seen.values(), default=0)
-    period = declared_period
+    period = declared
     if len(times) > 1:
         period = max(1, (times[-1] - times[0]) // (max(first_seen.values()) - lead))
     times = [*(times[0] - n * period for n in range(lead, 0, -1)), *times] if times else [0]
@@ -170,7 +170,7 @@ def _subdivide(times: list[int], most: int, period: int) -> list[int]:
     return sorted([*times, *inner])
 
 
-def _declared_period(packet: "av.Packet[av.VideoStream]") -> int:
+def declared_period(packet: "av.Packet[av.VideoStream]") -> int:
     """What the sender says a frame lasts, if that is believable. Used only for want of better."""
     period = ticks(packet, packet.duration) or 0
     believable = TICKS_PER_SECOND / max(USUAL_RATES) <= period <= MAX_GAP_TICKS

@@ -4,7 +4,7 @@ FFmpeg's demuxer hides such a change: it feeds the new codec's packets to the ol
 them on a track that PyAV never shows. Cut there, each part is an ordinary segment.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -21,31 +21,39 @@ Tracks = frozenset[tuple[int, int]]
 
 def split(data: bytes) -> list[bytes]:
     """The parts of `data`. Anything but a transport stream is one part."""
-    cuts, last_pat = [0], 0
+    return [data[start:end] for start, end in pairwise([*cuts([data]), len(data)])]
+
+
+def cuts(blocks: Iterable[bytes]) -> list[int]:
+    """The offset at which each part begins. Every block but the last holds whole packets."""
+    starts, last_pat = [0], 0
     programs: dict[bytes, Tracks] = {}
-    for offset, section in _sections(data):
+    for offset, section in _sections(blocks):
         if section[0] == PAT:
             last_pat = offset
         elif tracks := _tracks(section):
             number = section[3:5]
-            if programs.get(number, tracks) != tracks and last_pat > cuts[-1]:
-                cuts.append(last_pat)
+            if programs.get(number, tracks) != tracks and last_pat > starts[-1]:
+                starts.append(last_pat)
             programs[number] = tracks
-    return [data[start:end] for start, end in pairwise([*cuts, len(data)])]
+    return starts
 
 
-def _sections(data: bytes) -> Iterator[tuple[int, bytes]]:
+def _sections(blocks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     """Each PAT and PMT, after the offset of its packet."""
-    count = len(data) // PACKET_BYTES
-    packets = np.frombuffer(data, np.uint8, count * PACKET_BYTES).reshape(count, PACKET_BYTES)
-    if not (packets[:8, 0] == SYNC).all():
-        return
-    for index in np.flatnonzero(packets[:, 1] & UNIT_START).tolist():
-        packet = data[index * PACKET_BYTES : (index + 1) * PACKET_BYTES]
-        payload = packet[5 + packet[4] :] if packet[3] & HAS_ADAPTATION else packet[4:]
-        on_pat_pid = not packet[1] & 0x1F and not packet[2]
-        if packet[0] == SYNC and payload[:2] == bytes([0, PAT if on_pat_pid else PMT]):
-            yield index * PACKET_BYTES, payload[1:]
+    base = 0
+    for block in blocks:
+        whole = len(block) - len(block) % PACKET_BYTES
+        packets = np.frombuffer(block, np.uint8, whole).reshape(-1, PACKET_BYTES)
+        if not base and not (packets[:8, 0] == SYNC).all():
+            return
+        for start in (np.flatnonzero(packets[:, 1] & UNIT_START) * PACKET_BYTES).tolist():
+            packet = block[start : start + PACKET_BYTES]
+            payload = packet[5 + packet[4] :] if packet[3] & HAS_ADAPTATION else packet[4:]
+            on_pat_pid = not packet[1] & 0x1F and not packet[2]
+            if packet[0] == SYNC and payload[:2] == bytes([0, PAT if on_pat_pid else PMT]):
+                yield base + start, payload[1:]
+        base += len(block)
 
 
 def _tracks(pmt: bytes) -> Tracks:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,14 +25,15 @@ USE_MPEGTS = "send whole MPEG-TS or MP4 segments (with FFmpeg, -hls_segment_type
 
 
 @contextmanager
-def open_media(source: bytes | Path, *, quick: bool = False) -> Iterator[InputContainer]:
+def open_media(source: bytes | Path | BinaryIO, *, quick: bool = False) -> Iterator[InputContainer]:
     """Opens `source`, or says why it isn't media.
 
     FFmpeg decodes several frames to learn about a video stream, which takes ten times as long as
     reading a whole segment. `quick` leaves that out, so the stream's pixel format, reorder depth
     and duration may be missing.
     """
-    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+    source = io.BytesIO(source) if isinstance(source, bytes) else source
+    with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
         try:
             container = _open(file, quick)
         except av.FFmpegError as error:
@@ -52,7 +53,7 @@ def _open(file: BinaryIO, quick: bool) -> InputContainer:
         options |= {"codec_whitelist": AUDIO_DECODERS, "skip_estimate_duration_from_pts": "1"}
     # PyAV 18 fails on a title that isn't UTF-8 unless told otherwise; 19 has dropped the argument.
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
-    return av.open(
+    container: InputContainer = av.open(
         file,
         "r",
         container_options=options,
@@ -60,6 +61,7 @@ def _open(file: BinaryIO, quick: bool) -> InputContainer:
         buffer_size=READ_BYTES,
         **lenient,
     )
+    return container
 
 
 def _diagnose(file: BinaryIO) -> str:
