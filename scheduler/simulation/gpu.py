@@ -207,8 +207,9 @@ class Gpu:
         if session.allocated:
             self._allocate(session, -1)
         if session in self._opening:
+            under_way = session is self._opening[0]
             self._opening.remove(session)
-            if session.allocated:
+            if under_way:
                 self._open_next()
 
     def _allocate(self, session: Session, sign: int) -> None:

@@ -1,113 +1,120 @@
 """The yardstick: all the fleet's engines in one pool, run by pre-emptive earliest deadline first.
 
 Opens are free, true costs are known and memory is ignored. It refuses nothing and drops nothing.
+Decoding and encoding are scheduled apart, so neither kind of engine ever waits for the other.
 """
 
-import math
-from bisect import insort
+from bisect import bisect
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 
 from scheduler.simulation.hardware import each_gpu
 from scheduler.simulation.outcome import Outcome, Tally
 from scheduler.simulation.scenario import Scenario
 from scheduler.simulation.traffic import Progress, Traffic
 
-_DEADLINE = attrgetter("deadline")
-_NOTHING = 1e-9
 
-
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class _Segment:
-    deadline: float
     at: float
     length_s: float
     first: bool
-    left_s: float
-    """At full pace, which takes the next two figures out of the pool."""
-    decode_pixels_per_s: float
-    encode_pixels_per_s: float
-    pace: float = 0.0
+    one_stage_done_at: float | None = None
 
 
 class _Pool:
-    def __init__(self, scenario: Scenario, tally: Tally) -> None:
-        self._scenario = scenario
-        self._tally = tally
-        self._now = 0.0
-        self._waiting: list[_Segment] = []
-        self._changes = sorted(t for i in scenario.incidents for t in (i.from_s, i.until_s))
-        self._take_stock()
+    """All the engines of one kind, counted in units of the fastest."""
 
-    def add(self, segment: _Segment) -> None:
-        insort(self._waiting, segment, key=_DEADLINE)
+    def __init__(
+        self,
+        scenario: Scenario,
+        pixels_per_s: list[float],
+        fastest: float,
+        finished: Callable[[_Segment, float], None],
+    ) -> None:
+        def size(at: float) -> float:
+            left = (total * (1 - scenario.lost(gpu, at)) for gpu, total in enumerate(pixels_per_s))
+            return sum(left) / fastest
+
+        changes = sorted(at for i in scenario.incidents for at in (i.from_s, i.until_s))
+        self._sizes = deque((at, size(at)) for at in changes)
+        self._size = size(0)
+        self._fastest = fastest
+        self._finished = finished
+        self._now = 0.0
+        self._deadlines: list[float] = []
+        self._segments: list[_Segment] = []
+        self._left_s: list[float] = []
+
+    def add(self, segment: _Segment, pixels: float) -> None:
+        self.run_until(segment.at)
+        deadline = segment.at + segment.length_s
+        place = bisect(self._deadlines, deadline)
+        self._deadlines.insert(place, deadline)
+        self._segments.insert(place, segment)
+        self._left_s.insert(place, pixels / self._fastest)
 
     def run_until(self, when: float) -> None:
-        while self._changes and self._changes[0] <= when:
-            self._work_until(self._changes.pop(0))
-            self._take_stock()
+        while self._sizes and self._sizes[0][0] <= when:
+            at, size = self._sizes.popleft()
+            self._work_until(at)
+            self._size = size
         self._work_until(when)
 
-    def _take_stock(self) -> None:
-        self._decode = self._encode = 0.0
-        for number, gpu in enumerate(each_gpu(self._scenario.fleet)):
-            left = 1 - self._scenario.lost(number, self._now)
-            self._decode += left * gpu.decode_engines * gpu.decode_pixels_per_s
-            self._encode += left * gpu.encode_engines * gpu.encode_pixels_per_s
-
     def _work_until(self, when: float) -> None:
-        while True:
-            running, soonest, wait_s = self._share_out()
-            done = self._now + wait_s <= when
-            step_s = wait_s if done else when - self._now
-            for segment in running:
-                segment.left_s -= segment.pace * step_s
-            if soonest is None or not done:
-                self._now = when
-                return
-            self._now += step_s
-            self._waiting.remove(soonest)
-            self._tally.delivered(soonest.at, soonest.length_s, self._now, soonest.first, False)
-
-    def _share_out(self) -> tuple[list[_Segment], _Segment | None, float]:
-        """The segments that run now, the one that will finish first, and how soon."""
-        decode, encode = self._decode, self._encode
-        running, soonest, wait_s = [], None, math.inf
-        for segment in self._waiting:
-            pace = min(
-                1.0, decode / segment.decode_pixels_per_s, encode / segment.encode_pixels_per_s
-            )
-            if pace < _NOTHING:
+        """The most urgent get a whole engine each, and the next gets what is left of the pool."""
+        left_s = self._left_s
+        whole, part = int(self._size), self._size % 1
+        while left_s and self._size:
+            waits_s = left_s[:whole]
+            if part and len(left_s) > whole:
+                waits_s.append(left_s[whole] / part)
+            soonest_s = min(waits_s)
+            step_s = min(soonest_s, when - self._now)
+            left_s[:whole] = [left - step_s for left in left_s[:whole]]
+            if len(left_s) > whole:
+                left_s[whole] -= step_s * part
+            if step_s < soonest_s:
                 break
-            decode -= pace * segment.decode_pixels_per_s
-            encode -= pace * segment.encode_pixels_per_s
-            segment.pace = pace
-            running.append(segment)
-            if segment.left_s < wait_s * pace:
-                soonest, wait_s = segment, segment.left_s / pace
-        return running, soonest, wait_s
+            self._now += step_s
+            place = waits_s.index(soonest_s)
+            del left_s[place], self._deadlines[place]
+            self._finished(self._segments.pop(place), self._now)
+        self._now = when
 
 
 def run_ideal(
     scenario: Scenario, traffic: Traffic, tally: Tally, progress: Progress | None
 ) -> Outcome:
-    fastest_decode = max(gpus.decode_pixels_per_s for gpus in scenario.fleet)
-    fastest_encode = max(
-        gpus.encode_pixels_per_s * (1 if gpus.nvenc else gpus.encode_engines)
-        for gpus in scenario.fleet
+    def finished(segment: _Segment, now: float) -> None:
+        if segment.one_stage_done_at is None:
+            segment.one_stage_done_at = now
+        else:
+            done_at = max(now, segment.one_stage_done_at)
+            tally.delivered(segment.at, segment.length_s, done_at, segment.first, cold=False)
+
+    gpus = each_gpu(scenario.fleet)
+    decoders = _Pool(
+        scenario,
+        [gpu.decode_engines * gpu.decode_pixels_per_s for gpu in gpus],
+        max(gpu.decode_pixels_per_s for gpu in gpus),
+        finished,
     )
-    pool = _Pool(scenario, tally)
+    encoders = _Pool(
+        scenario,
+        [gpu.encode_engines * gpu.encode_pixels_per_s for gpu in gpus],
+        # With enough threads, a software encoder can use all of its host's cores.
+        max(gpu.encode_pixels_per_s * (1 if gpu.nvenc else gpu.encode_engines) for gpu in gpus),
+        finished,
+    )
     for at, feed, seq, length_s, cost in traffic.rows(progress):
         if tally.hopeless or at > tally.end_s:
             break
-        pool.run_until(at)
-        video = traffic.feeds[feed].video
-        decode, encode = video.decode_pixels, video.encode_pixels
-        speed = min(fastest_decode / decode, fastest_encode / encode)
-        left_s = length_s * cost / speed
-        pool.add(
-            _Segment(at + length_s, at, length_s, seq == 0, left_s, decode * speed, encode * speed)
-        )
+        video, segment = traffic.feeds[feed].video, _Segment(at, length_s, seq == 0)
+        decoders.add(segment, video.decode_pixels * length_s * cost)
+        encoders.add(segment, video.encode_pixels * length_s * cost)
     if not tally.hopeless:
-        pool.run_until(tally.end_s)
+        decoders.run_until(tally.end_s)
+        encoders.run_until(tally.end_s)
     return tally.outcome()
