@@ -1,0 +1,103 @@
+"""The GPU's side of `workers.stages`: one context for a worker, and one stream for a session."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import av
+from av.video.reformatter import ColorRange
+from cuda.bindings import driver as cu
+
+from workers import stages
+from workers.contract.hardware import Proof, SessionKey
+from workers.contract.media import Output, Shape
+from workers.nvidia import sdk
+from workers.nvidia.decoder import Decoder, Packet
+from workers.nvidia.driver import Context
+from workers.nvidia.encoder import NvencEncoder
+from workers.nvidia.kernel import load_kernel
+from workers.nvidia.scaler import Scaler
+
+
+class NvidiaBackend:
+    def __init__(self, proof: Proof) -> None:
+        sdk.load()
+        self._context = Context()
+        self._kernel = load_kernel()
+
+    def open(self, key: SessionKey, shape: Shape) -> "NvidiaStages":
+        self._context.bind()
+        session = NvidiaStages(self._context, self._kernel, key)
+        try:
+            session.warm_up(shape)
+        except BaseException:
+            session.close()  # Or a refused open would keep the memory that others need.
+            raise
+        return session
+
+    def memory_used_bytes(self) -> int:
+        return self._context.memory_used_bytes()
+
+
+@dataclass(slots=True)
+class _Frame:
+    pts: int
+    address: int
+    scaler: Scaler
+
+    def scale(self, outputs: Sequence[int]) -> Sequence[stages.Picture]:
+        return self.scaler.scale(self.address, outputs)
+
+
+class NvidiaStages:
+    """Everything here is queued on one stream, whose order keeps each buffer safe until read."""
+
+    def __init__(self, context: Context, kernel: Any, key: SessionKey) -> None:
+        self._context = context
+        self._key = key
+        self._cuda_stream = context.new_stream(urgent=key.live)
+        self._decoder = Decoder(context, self._cuda_stream, key)
+        self._scaler = Scaler(context, kernel, self._cuda_stream, key)
+        self._encoders: dict[Output, NvencEncoder] = {}
+
+    def warm_up(self, shape: Shape) -> None:
+        for output in self._key.nvenc:  # First, as the likeliest to be refused.
+            self._encoders[output] = NvencEncoder(self._context, self._cuda_stream, output)
+        self._scaler.prepare(shape.outputs)
+        self._decoder.warm_up()
+
+    def decode(
+        self, stream: av.VideoStream, packets: Iterable[Packet], shape: Shape
+    ) -> Iterator[stages.Decoded]:
+        self._context.bind()
+        decoder, scaler = self._decoder, self._scaler
+        scaler.prepare(shape.outputs)
+        declared_full = stream.codec_context.color_range == ColorRange.JPEG
+        full_range = None
+        with closing(decoder.decode(stream, packets)) as frames:
+            for pts, address in frames:
+                if full_range != decoder.full_range:
+                    full_range = decoder.full_range
+                    scaler.source.set_levels(
+                        self._key.depth, full_range=full_range or declared_full
+                    )
+                yield _Frame(pts, address, scaler)
+
+    def hardware_encoder(self, output: Output, colour: stages.Colour) -> stages.Encoder | None:
+        encoder = self._encoders.get(output)
+        return encoder.begin(colour) if encoder else None
+
+    def forget(self) -> None:
+        self._context.bind()
+        self._decoder.forget()
+
+    def close(self) -> None:
+        """Ignores the driver's errors: after a sticky one there is nothing left to free."""
+        cu.cuCtxSetCurrent(self._context.handle)
+        cu.cuStreamSynchronize(self._cuda_stream)
+        while self._encoders:
+            self._encoders.popitem()[1].close()
+        self._decoder.close()
+        self._scaler.close()
+        cu.cuStreamDestroy(self._cuda_stream)

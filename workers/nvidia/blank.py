@@ -1,0 +1,44 @@
+"""A few grey frames in a given format, to open a decoder with and to overwrite what it holds."""
+
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import av
+import numpy as np
+
+FRAMES = 3
+
+# Each asks for as many reference frames as most real streams do, so that a decoder opened for it
+# will do for them. AV1 has none: its encoder takes longer to start than a decoder does to open.
+ENCODERS = {
+    "h264": ("libx264", {"preset": "ultrafast", "x264-params": "ref=4:bframes=3"}),
+    "hevc": (
+        "libx265",
+        {"preset": "ultrafast", "x265-params": "ref=4:min-cu-size=8:pools=none:log-level=none"},
+    ),
+    "vp9": ("libvpx-vp9", {"deadline": "realtime", "cpu-used": "8"}),
+    "mpeg2video": ("mpeg2video", {}),
+}
+
+
+@lru_cache(maxsize=64)
+def blank_clip(codec: str, width: int, height: int, depth: int) -> "tuple[av.Packet[Any], ...]":
+    """Starts with a keyframe and its headers. Empty for a format that we can't encode."""
+    if codec not in ENCODERS:
+        return ()
+    name, options = ENCODERS[codec]
+    encoder = av.CodecContext.create(name, "w")
+    assert isinstance(encoder, av.VideoCodecContext)
+    frame = av.VideoFrame(width, height, "yuv420p" if depth == 8 else f"yuv420p{depth}le")
+    for plane in frame.planes:
+        np.frombuffer(memoryview(plane), np.uint8 if depth == 8 else np.uint16)[:] = 1 << depth - 1
+    encoder.width, encoder.height, encoder.pix_fmt = width, height, frame.format.name
+    encoder.time_base, encoder.thread_count, encoder.options = Fraction(1, 30), 1, dict(options)
+    packets = []
+    try:
+        for frame.pts in range(FRAMES):
+            packets += encoder.encode(frame)
+        return (*packets, *encoder.encode(None))
+    except av.FFmpegError:
+        return ()

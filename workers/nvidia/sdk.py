@@ -1,0 +1,33 @@
+"""PyNvVideoCodec, which can be imported only where the driver's video libraries are."""
+
+import re
+from typing import Any
+
+from workers.contract.faults import Fault, WorkError
+
+# NVDEC's number for each codec that we give it, by FFmpeg's name.
+CODECS = {"h264": 4, "hevc": 8, "vp9": 10, "av1": 11, "mpeg2video": 1}
+
+
+def load() -> Any:
+    try:
+        import PyNvVideoCodec
+    except (ImportError, RuntimeError) as error:
+        raise WorkError(
+            Fault.INTERNAL,
+            f"PyNvVideoCodec can't load ({summary(error)}): it needs driver 530 or later, and in"
+            " a container NVIDIA_DRIVER_CAPABILITIES=compute,utility,video",
+        ) from None
+    return PyNvVideoCodec
+
+
+def code(error: Exception) -> int | None:
+    """The driver's status, which the library gives only as text."""
+    found = re.search(r"Error code : (\d+)", str(error))
+    return int(found[1]) if found else None
+
+
+def summary(error: Exception) -> str:
+    """The cause in a line, without the library's advice and source locations."""
+    text = str(error).partition("=== TROUBLESHOOTING")[0]
+    return " ".join(re.sub(r" at /\S+", "", text).split())
