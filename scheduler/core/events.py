@@ -99,6 +99,8 @@ class WorkerLost:
 
     worker: int
     reason: str
+    crashed: bool = True
+    """False if it was killed or frozen from outside, which casts little suspicion on its inputs."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,37 @@
+"""The class that every policy extends: one required method, and defaults for the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from policies import cost, gaps
+from policies.decisions import Chore, Open, Placement, Run
+from policies.view import Fleet, LiveRequest, Placed, Request
+
+
+class Policy(ABC):
+    queue_limit = 32
+    """The most segments that one stream may have unanswered."""
+
+    @abstractmethod
+    def place(self, request: LiveRequest, fleet: Fleet) -> Placement:
+        """Where a live segment runs. Placing a new stream's segment admits the stream."""
+
+    def order(self, request: Placed) -> float:
+        """Its rank in its device's run queue, lowest first."""
+        return request.arrived_at
+
+    def grant(self, request: Placed, fleet: Fleet) -> int:
+        """The threads to start a queued segment with now, or 0 to hold it back."""
+        cores = cost.core_work_s(request.route, request.duration_s * request.weight)
+        if cores is None:
+            return 1
+        pool, work_s = cores
+        return cost.threads_for(pool.engines / max(pool.streams, 1), work_s, pool)
+
+    def fill(self, request: Request, fleet: Fleet) -> Run | Open | None:
+        """Where a file's chunk runs now, or None to have it wait."""
+        return gaps.fill(request, fleet)
+
+    def upkeep(self, fleet: Fleet) -> Iterable[Chore]:
+        """Spares, evictions, moves and shedding. Called every second; each is done as it comes."""
+        return ()

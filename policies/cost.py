@@ -1,0 +1,71 @@
+"""The cost model: what work will take, and what a measured time says about the estimates.
+
+A segment takes `need x duration x weight x slowness` seconds on each pool that it uses, and the
+slowest pool sets its pace. `need` comes from pixel counts and the self-test. `weight` is learned
+for each stream and `slowness` for each pool.
+"""
+
+from math import ceil
+
+from policies.view import Pool, Route
+
+MAX_THREADS = 16
+SERIAL_SHARE = 0.08
+"""The part of a software transcode that more threads don't speed up."""
+LEAST_WORK_PER_THREAD_S = 0.05
+
+SELF_TEST_EVIDENCE_S = 0.1
+MOST_EVIDENCE_S = 4.0
+"""A pool's slowness follows this much of its latest work."""
+LEAST_STREAM_DOUBT = 0.06
+"""Content changes, so a stream's weight is never settled."""
+MOST_SURPRISE = 3.0
+"""One stalled segment says little about the next."""
+
+
+def busy_cores(threads: float) -> float:
+    """The cores that a segment keeps busy with so many threads (Amdahl's law)."""
+    return threads / (1 + SERIAL_SHARE * (threads - 1))
+
+
+def threads_for(cores: float, work_s: float, pool: Pool) -> int:
+    """The fewest threads that keep so many cores busy, or as many as are of any use."""
+    cores = min(cores, pool.reach)
+    threads = cores * (1 - SERIAL_SHARE) / (1 - SERIAL_SHARE * cores)
+    return max(1, ceil(min(threads, work_s / LEAST_WORK_PER_THREAD_S) - 0.01))
+
+
+def core_work_s(route: Route, video_s: float) -> tuple[Pool, float] | None:
+    """The cores that a route draws on, if any, and the seconds of one that the video takes."""
+    pool, need = route.needs[-1]
+    return (pool, need * video_s * pool.slowness) if pool.resource == "cores" else None
+
+
+def alone_s(route: Route, video_s: float) -> float:
+    """The time for `video_s` (duration x weight) with the device to itself."""
+    return video_s * max(need * pool.slowness / pool.reach for pool, need in route.needs)
+
+
+def finish_s(route: Route, video_s: float) -> float:
+    """The time for `video_s` behind the live work that the device has in hand."""
+    longest = 0.0
+    for pool, need in route.needs:
+        stage = (pool.backlog / pool.engines + need * video_s / pool.reach) * pool.slowness
+        if stage > longest:
+            longest = stage
+    return longest + route.device.host.link_s
+
+
+def revise(
+    predicted_s: float, measured_s: float, stream_samples: int, pool_evidence_s: float
+) -> tuple[float, float]:
+    """What to multiply a stream's weight and its pool's slowness by, after a measured segment.
+
+    The surprise is shared out by how much in doubt each one is: a new stream's is mostly its own,
+    and an old stream's is news about the pool. Tiny segments say little about a pool.
+    """
+    surprise = min(max(measured_s / predicted_s, 1 / MOST_SURPRISE), MOST_SURPRISE) - 1
+    stream_doubt = max(1 / (stream_samples + 0.5), LEAST_STREAM_DOUBT)
+    pool_doubt = predicted_s / pool_evidence_s
+    step = surprise / (1 + stream_doubt + pool_doubt)
+    return 1 + stream_doubt * step, 1 + pool_doubt * step

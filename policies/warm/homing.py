@@ -1,0 +1,134 @@
+"""Choosing the device that a stream is booked on, or finding that none has room for it."""
+
+from dataclasses import dataclass
+
+from policies import cost
+from policies.decisions import Refuse, Weighed
+from policies.eviction import victims
+from policies.view import Device, Fleet, LiveRequest, Route, Session, has_place
+from policies.warm import room
+from policies.warm.mechanisms import Mechanisms
+
+OPEN_STALL = 1 / 3
+"""The share of a device's speed that its streams lose while a session opens."""
+SATURATED = 1.1
+"""Waits are priced as 1 / (this - load), which stays finite on a device that is just over full."""
+
+
+@dataclass(slots=True)
+class Offer:
+    """What one device can do for a stream."""
+
+    route: Route
+    spare: Session | None
+    evict: list[Session] | None
+    """What must close before a session can open; None where none can."""
+    fullness: float
+    score_s: float
+
+
+def choose(
+    request: LiveRequest, fleet: Fleet, use: Mechanisms
+) -> tuple[Offer, list[Weighed]] | Refuse:
+    offers: list[Offer] = []
+    weighed = []
+    for device in fleet.devices:
+        offer = _offer(device, request, fleet, use)
+        if isinstance(offer, str):
+            weighed.append(Weighed(device.id, None, offer))
+        else:
+            offers.append(offer)
+    fitting = _fitting(offers, request)
+    must_take = request.stream.admitted or not fleet.streams or not use.admission
+    if fitting:
+        # Alone on a device, a stream delays nobody and shares no faults.
+        alone = [offer for offer in fitting if not offer.route.device.streams]
+        best = min(alone or fitting, key=lambda offer: offer.score_s)
+    elif offers and must_take:
+        best = min(offers, key=lambda offer: offer.fullness)
+    else:
+        weighed += [_verdict(offer, None) for offer in offers]
+        return Refuse(_why_refused(offers, weighed), weighed)
+    return best, weighed + [_verdict(offer, best) for offer in offers]
+
+
+def spare_on(route: Route) -> Session | None:
+    """The spare session that is, or will be, ready first."""
+    spares = [session for session in route.sessions if session.spare]
+    return min(spares, key=lambda s: (s.pending, s.ready_at), default=None)
+
+
+def _offer(device: Device, request: LiveRequest, fleet: Fleet, use: Mechanisms) -> Offer | str:
+    """The device's best path that has a session to give, or why it has none."""
+    stream = request.stream
+    if not has_place(device, stream):
+        return "at its stream limit" if device.accepting else "draining"
+    routes = request.routes(device)
+    shared = None
+    for route in routes:
+        spare = spare_on(route) if use.reuse else None
+        evict = None if spare else victims(route)
+        fullness = room.fullness_with(route, stream)
+        offer = Offer(route, spare, evict, fullness, _score_s(route, spare, request, fleet))
+        if spare or evict is not None:
+            return shared if shared and fullness > 1 else offer
+        if route.sessions and stream.admitted and use.borrowing:
+            shared = shared or offer
+    if shared:
+        return shared
+    return "no memory or NVENC session is free" if routes else "it can't run this format"
+
+
+def _score_s(route: Route, spare: Session | None, request: LiveRequest, fleet: Fleet) -> float:
+    """A segment's predicted time, plus the delay that it causes its neighbours, plus set-up.
+
+    On a shared engine at load L, work w takes w / (1 - L) and delays the rest by w L / (1 - L)^2.
+    """
+    device = route.device
+    video_s = request.duration_s * request.weight
+    score_s = device.host.link_s
+    for pool, need in route.needs:
+        idle = max(SATURATED - room.load_with(pool, need, request.stream), 0.01)
+        score_s += need * video_s * pool.slowness / pool.engines / idle**2
+    if spare:
+        return score_s + max(spare.ready_at - fleet.now, 0)
+    queue_s = max(device.opens_end_at - fleet.now, 0)
+    return score_s + queue_s + device.open_s * (1 + OPEN_STALL * device.load)
+
+
+def _fitting(offers: list[Offer], request: LiveRequest) -> list[Offer]:
+    """The offers under which this stream and all the admitted ones stay on time."""
+    quick = [offer for offer in offers if cost.alone_s(offer.route, request.weight) < 1]
+    if room.spare_streams((offer.route for offer in offers), request.weight) >= 1:
+        limit = room.OVERHANG
+    else:
+        # What an overfull device can't finish will spill into the others' room.
+        limit = 0.0 if _spills(offers) else 1.0
+    return [o for o in quick if o.fullness <= min(limit, 1)] or [
+        o for o in quick if o.fullness <= limit
+    ]
+
+
+def _spills(offers: list[Offer]) -> bool:
+    return all(len(offer.route.device.streams) > 1 for offer in offers)
+
+
+def _verdict(offer: Offer, best: Offer | None) -> Weighed:
+    if offer is best:
+        reason = "chosen"
+    elif offer.fullness > 1:
+        reason = f"it would be {offer.fullness:.0%} full"
+    elif best is None:
+        reason = "too slow for this stream, or its room is needed by others"
+    elif offer.score_s < best.score_s:
+        reason = "another device has no streams"
+    else:
+        reason = "slower" if offer.spare else "slower, with a session to open"
+    return Weighed(offer.route.device.id, offer.score_s, reason)
+
+
+def _why_refused(offers: list[Offer], weighed: list[Weighed]) -> str:
+    if not offers:
+        return "no device can take the stream: " + "; ".join(sorted({w.reason for w in weighed}))
+    least = min(offer.fullness for offer in offers)
+    return f"no device can keep one more stream on time; the best would be {least:.0%} full"

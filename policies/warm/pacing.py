@@ -1,0 +1,40 @@
+"""The run queue: which segment is next, whether it starts now, and with how many threads."""
+
+from policies import cost
+from policies.view import Placed
+
+SHARED_PACE = 2.0
+"""How much longer than alone a segment is expected to take beside others."""
+EXTRA_ENGINES = 0.5
+"""Running a little more than fits keeps the engines busy between segments."""
+URGENT_ENGINES = 2.0
+RUNS_PER_CHUNK = 3
+"""A chunk holds an equal share, so live segments take theirs back by numbers."""
+TIME_TO_USE = 0.6
+
+
+def latest_start(request: Placed) -> float:
+    """Earliest deadline first, but for the head start that a long segment needs."""
+    return request.deadline - SHARED_PACE * request.alone_s
+
+
+def grant(request: Placed, now: float) -> int:
+    pool = request.bottleneck
+    limit = pool.engines + EXTRA_ENGINES + RUNS_PER_CHUNK * pool.busy_files
+    if pool.busy_live >= limit and not (
+        pool.busy_live < limit + URGENT_ENGINES and _last_chance(request, now)
+    ):
+        return 0
+    cores = cost.core_work_s(request.route, request.duration_s * request.weight)
+    if cores is None:
+        return 1
+    pool, work_s = cores
+    free = pool.engines - pool.busy_live - pool.busy_files
+    fair = min(pool.engines / max(pool.streams, 1), free)
+    needed = work_s / (TIME_TO_USE * max(request.deadline - now, request.duration_s / 2))
+    return cost.threads_for(max(fair, needed), work_s, pool)
+
+
+def _last_chance(request: Placed, now: float) -> bool:
+    """It can still be on time, but not if it waits for a long segment to end."""
+    return request.alone_s < request.deadline - now < 0.3 + 2 * SHARED_PACE * request.alone_s

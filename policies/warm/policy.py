@@ -1,0 +1,39 @@
+"""`warm`, put together from its parts."""
+
+from collections.abc import Iterator
+
+from policies.base import Policy
+from policies.decisions import Chore, Placement
+from policies.view import Fleet, LiveRequest, Placed
+from policies.warm import pacing, placement, spares
+from policies.warm.balance import Balancer
+from policies.warm.mechanisms import Mechanisms
+
+STOCKTAKING_S = 5.0
+
+
+class Warm(Policy):
+    def __init__(self, use: Mechanisms | None = None) -> None:
+        self._use = use or Mechanisms()
+        self._balancer = Balancer(self._use)
+        self._stocked_at = float("-inf")
+
+    def place(self, request: LiveRequest, fleet: Fleet) -> Placement:
+        return placement.place(request, fleet, self._use)
+
+    def order(self, request: Placed) -> float:
+        return pacing.latest_start(request) if self._use.deadlines else super().order(request)
+
+    def grant(self, request: Placed, fleet: Fleet) -> int:
+        if self._use.deadlines:
+            return pacing.grant(request, fleet.now)
+        return super().grant(request, fleet)
+
+    def upkeep(self, fleet: Fleet) -> Iterator[Chore]:
+        yield from self._balancer.chores(fleet)
+        yield from spares.house_borrowers(fleet)
+        if fleet.now - self._stocked_at >= STOCKTAKING_S:
+            self._stocked_at = fleet.now
+            yield from spares.trim(fleet)
+            if self._use.spares:
+                yield from spares.stock(fleet)

@@ -1,0 +1,69 @@
+"""All of the core's state in one place. The other modules are functions that change it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+from policies.base import Policy
+from scheduler.core.commands import Command, Refusal, Reject, Warn
+from scheduler.core.journal import Journal
+from scheduler.core.routes import Catalog
+from scheduler.core.state import Device, Host, Job, Segment, Session, Stream, Worker
+
+WARN_EVERY_S = 60.0
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Fleet:
+    """The record behind `policies.view.Fleet`."""
+
+    policy: Policy
+    now: float = 0.0
+    hosts: dict[str, Host] = field(default_factory=dict)
+    known_devices: dict[str, Device] = field(default_factory=dict)
+    devices: list[Device] = field(default_factory=list)
+    """Those that are serving and have a worker."""
+    workers: dict[int, Worker] = field(default_factory=dict)
+    sessions: dict[int, Session] = field(default_factory=dict)
+    known_streams: dict[str, Stream] = field(default_factory=dict)
+    streams: dict[str, Stream] = field(default_factory=dict)
+    """Those that are admitted."""
+    jobs: dict[str, Job] = field(default_factory=dict)
+    segments: dict[int, Segment] = field(default_factory=dict)
+    """All that are still to be answered."""
+    parked: list[Segment] = field(default_factory=list)
+    """Live segments that wait for a device, a worker or a budget."""
+    waiting_jobs: dict[Job, None] = field(default_factory=dict)
+    changed: bool = False
+    """Something has happened that may let a parked segment or a waiting chunk be placed."""
+
+    catalog: Catalog = field(default_factory=Catalog)
+    journal: Journal = field(default_factory=Journal)
+    numbers: Iterator[int] = field(default_factory=lambda: count(1))
+    commands: list[Command] = field(default_factory=list)
+    warned_at: dict[str, float] = field(default_factory=dict)
+
+    def refresh_devices(self) -> None:
+        self.devices = []
+        for device in self.known_devices.values():
+            usable = any(worker.started for worker in device.workers)
+            device.accepting = usable and not device.draining
+            if usable:
+                self.devices.append(device)
+        self.changed = True
+
+    def forget(self, segment: Segment) -> None:
+        del self.segments[segment.id]
+        segment.source.pending -= 1
+
+    def reject(
+        self, segment: Segment, refusal: Refusal, detail: str, retry_after_s: float | None = None
+    ) -> None:
+        self.forget(segment)
+        self.commands.append(Reject(segment.id, refusal, detail, retry_after_s))
+
+    def warn(self, topic: str, message: str) -> None:
+        """Once a minute at most for each topic, of which there must be few."""
+        if self.now - self.warned_at.get(topic, -WARN_EVERY_S) >= WARN_EVERY_S:
+            self.warned_at[topic] = self.now
+            self.commands.append(Warn(message))

@@ -1,0 +1,68 @@
+"""A device's engines or cores: what is booked on them, what is running, and how fast they are."""
+
+from dataclasses import dataclass
+
+from policies import cost
+from policies.view import Resource
+
+USUAL_MEMORY_S = 120.0
+
+
+@dataclass(slots=True, eq=False)
+class Pool:
+    """The record behind `policies.view.Pool`."""
+
+    resource: Resource
+    engines: float
+    pixels_per_s: float
+    """One engine's speed in the self-test. For cores, that of encoding."""
+    decode_pixels_per_s: float = 0.0
+    """For cores only."""
+    reach: float = 1.0
+    slowness: float = 1.0
+    usual_slowness: float = 1.0
+    """The slowness over the long run, leaving out other programs and throttling."""
+    foreign: float = 0.0
+    """The share that other programs took when we last ran nothing."""
+    evidence_s: float = cost.SELF_TEST_EVIDENCE_S
+    streams: int = 0
+    booked: float = 0.0
+    backlog: float = 0.0
+    busy_live: float = 0.0
+    busy_files: float = 0.0
+    busy: float = 0.0
+    """The engines that all the running work could keep busy."""
+
+    @classmethod
+    def of_cores(
+        cls, cores: float, encode_pixels_per_s: float, decode_pixels_per_s: float
+    ) -> "Pool":
+        reach = min(cores, cost.busy_cores(cost.MAX_THREADS))
+        return cls("cores", cores, encode_pixels_per_s, decode_pixels_per_s, reach)
+
+    @property
+    def load(self) -> float:
+        return self.booked * self.slowness / self.engines
+
+    @property
+    def learned_pixels_per_s(self) -> float:
+        return self.pixels_per_s / self.usual_slowness
+
+    def recall(self, pixels_per_s: float) -> None:
+        self.slowness = self.usual_slowness = self.pixels_per_s / pixels_per_s
+        self.evidence_s = cost.MOST_EVIDENCE_S / 4
+
+    def revise(self, factor: float, work_s: float, *, usual: bool) -> None:
+        self.slowness *= factor
+        if self.evidence_s < cost.MOST_EVIDENCE_S:
+            self.evidence_s += work_s
+            self.usual_slowness = self.slowness
+        elif usual and not self.foreign:
+            gain = work_s / (work_s + USUAL_MEMORY_S)
+            self.usual_slowness += gain * (self.slowness - self.usual_slowness)
+
+
+def less(total: float, part: float) -> float:
+    """Takes from a running total, so that rounding doesn't keep it from returning to zero."""
+    rest = total - part
+    return rest if rest > 1e-9 else 0.0

@@ -1,0 +1,67 @@
+"""Turning the core's records into the snapshots in `reports`."""
+
+from scheduler.core import learned
+from scheduler.core.reports import DeviceReport, DeviceState, SessionReport, StreamReport
+from scheduler.core.state import Device, Session, Stream
+
+
+def device_report(device: Device, now: float) -> DeviceReport:
+    fallbacks = "; ".join(device.proof.fallbacks) if device.proof else ""
+    return DeviceReport(
+        id=device.id,
+        host=device.host.id,
+        state=_device_state(device, degraded=bool(fallbacks)),
+        reason=device.trouble or fallbacks,
+        proof=device.proof,
+        workers=tuple(worker.id for worker in device.workers if worker.started),
+        sessions=len(device.sessions),
+        streams=len(device.streams),
+        stream_limit=device.stream_limit,
+        draining=device.draining,
+        running=len(device.running),
+        queued=len(device.queue),
+        load=device.load,
+        recent_segment_s=tuple(device.recent_segment_s),
+        telemetry=device.telemetry,
+        telemetry_stale=learned.is_stale(device, now),
+        learned=learned.summary(device),
+    )
+
+
+def session_report(session: Session) -> SessionReport:
+    if session.live:
+        owner = session.stream.id if session.stream and not session.spare else None
+    else:
+        owner = session.job if session.pending else None
+    return SessionReport(
+        id=session.id,
+        device=session.device.id,
+        worker=session.worker.id,
+        key=session.route.kind.key,
+        state=session.state,
+        owner=owner,
+        segments=session.segments,
+    )
+
+
+def stream_report(stream: Stream, now: float) -> StreamReport:
+    active = stream.admitted or stream.pending
+    return StreamReport(
+        id=stream.id,
+        state="refused" if stream.refused_until > now else "active" if active else "idle",
+        device=stream.home.device.id if stream.home else None,
+        session=stream.session.id if stream.session else None,
+        path=stream.home.kind.key.path if stream.home else None,
+        queued=stream.pending,
+        headroom=stream.headroom,
+    )
+
+
+def _device_state(device: Device, *, degraded: bool) -> DeviceState:
+    if device.trouble:
+        return "quarantined"
+    if device.draining:
+        return "draining"
+    if not device.accepting:
+        return "starting"
+    return "degraded" if degraded else "ready"

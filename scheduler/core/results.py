@@ -1,0 +1,116 @@
+"""Good news from workers: delivering it, and learning from its timings."""
+
+from policies import cost
+from scheduler.core import bookings, running, sessions
+from scheduler.core.commands import Deliver
+from scheduler.core.events import SegmentFinished, SessionOpened
+from scheduler.core.fleet import Fleet
+from scheduler.core.state import Device, Segment, Stream
+
+LINK_GAIN = 0.05
+HEADROOM_GAIN = 0.3
+WEIGHT_RANGE = (0.02, 100.0)
+SLOW_AFTER_SAMPLES = 3
+
+
+def on_opened(fleet: Fleet, event: SessionOpened) -> None:
+    session = fleet.sessions.get(event.session)
+    if session is None or session.state != "opening":
+        return
+    sessions.mark_open(fleet, session, event.open_s)
+    for segment in session.device.queue:
+        if segment.session is session:
+            segment.open_wait_s += fleet.now - max(session.asked_at, segment.arrived_at)
+    running.dispatch(fleet, session.device)
+
+
+def on_finished(fleet: Fleet, event: SegmentFinished) -> None:
+    segment = running_segment(fleet, event.segment, event.session)
+    if segment is None:
+        return
+    session, source = segment.session, segment.source
+    device = session.device
+    running.release(fleet, segment)
+    fleet.forget(segment)
+    session.segments += 1
+    device.strikes = 0
+    device.recent_segment_s.append(event.work_s)
+    source.convicted = False
+    if event.carry is not None:
+        source.carry = event.carry
+    _learn(fleet, segment, event)
+    taken_s = fleet.now - segment.arrived_at
+    if isinstance(source, Stream):
+        _note_headroom(fleet, source, segment, event.work_s)
+    fleet.commands.append(
+        Deliver(
+            segment.id,
+            device.id,
+            session.id,
+            segment.route.kind.key.path,
+            segment.start,
+            max(segment.started_at - segment.arrived_at - segment.open_wait_s, 0.0),
+            segment.open_wait_s,
+            event.work_s,
+            taken_s <= segment.duration_s or not session.live,
+            segment.retries,
+        )
+    )
+    _fill_in(fleet, segment, device)
+
+
+def running_segment(fleet: Fleet, segment_id: int, session_id: int) -> Segment | None:
+    """None for a late reply, about a run that has been written off."""
+    segment, session = fleet.segments.get(segment_id), fleet.sessions.get(session_id)
+    if segment and session and segment in session.device.running and segment.session is session:
+        return segment
+    return None
+
+
+def _fill_in(fleet: Fleet, finished: Segment, device: Device) -> None:
+    """Offers the engines that a segment has freed to whoever waits for them."""
+    if finished.bottleneck is device.host.core_pool:
+        waiting = [neighbour for neighbour in device.host.devices if neighbour.queue]
+        for neighbour in sorted(waiting, key=lambda neighbour: neighbour.queue[0].rank):
+            running.dispatch(fleet, neighbour)
+    elif device.queue:
+        running.dispatch(fleet, device)
+    if fleet.waiting_jobs and not (finished.session.live and device.running):
+        fleet.changed = True
+
+
+def _learn(fleet: Fleet, segment: Segment, event: SegmentFinished) -> None:
+    device, source, pool = segment.session.device, segment.source, segment.bottleneck
+    elapsed_s = fleet.now - segment.started_at
+    if elapsed_s <= 0 or event.work_s <= 0:
+        return
+    device.host.link_s += LINK_GAIN * (max(elapsed_s - event.work_s, 0) - device.host.link_s)
+    disturbed = device.opening or device.open_progress_at > segment.started_at
+    if disturbed and source.samples and pool.resource != "cores":
+        return  # An open stalls the engines by an amount that we can't divide out.
+    alone_s = event.work_s * (device.clock_s - segment.started_clock_s) / elapsed_s
+    reach = running.reach(pool, segment.threads)
+    predicted_s, measured_s = running.predicted_s(segment) * reach, alone_s * reach
+    if event.cpu_s and pool.resource == "cores":
+        measured_s = max(measured_s, event.cpu_s)
+    for_source, for_pool = cost.revise(predicted_s, measured_s, source.samples, pool.evidence_s)
+    pool.revise(for_pool, predicted_s, usual=not device.throttled)
+    source.samples += 1
+    weight = min(max(source.weight * for_source, WEIGHT_RANGE[0]), WEIGHT_RANGE[1])
+    if isinstance(source, Stream):
+        bookings.reweigh(source, weight)
+    else:
+        source.weight = weight
+
+
+def _note_headroom(fleet: Fleet, stream: Stream, segment: Segment, work_s: float) -> None:
+    spare = max(1 - (fleet.now - segment.arrived_at) / segment.duration_s, -1.0)
+    before = spare if stream.headroom is None else stream.headroom
+    stream.headroom = before + HEADROOM_GAIN * (spare - before)
+    slow = work_s > segment.duration_s and stream.headroom < 0
+    if slow and len(fleet.streams) == 1 and stream.samples >= SLOW_AFTER_SAMPLES:
+        fleet.warn(
+            "slow",
+            f"stream {stream.id} can't keep up: {segment.duration_s:.1f} s of video took "
+            f"{work_s:.1f} s. Ask for a smaller ladder or a faster speed",
+        )
