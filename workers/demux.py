@@ -63,6 +63,8 @@ def read(data: bytes) -> Iterator[Segment]:
             _read_part(container, segment)
         if len(parts) > MOST_PARTS:
             segment.dropped.append(f"all that follows {MOST_PARTS} changes of tracks")
+        if transport.is_transport(data) and len(data) % transport.PACKET_BYTES:
+            segment.dropped.append("the end of the input, which was cut short")
         if not segment.packet_count():
             raise bad_media(diagnose(data))
         yield segment

@@ -10,6 +10,7 @@ from typing import Any
 import av
 from av.container import OutputContainer
 
+from workers import transport
 from workers.contract.media import TICKS_PER_SECOND, Container, Output
 from workers.demux import packet_of
 from workers.stages import Coded
@@ -85,7 +86,7 @@ def mux(container: Container, video: Video | None, audio: Audio | None) -> bytes
         pictures = _video_packets(muxer, video) if video else []
         sound = _audio_packets(muxer, audio) if audio else []
         muxer.mux(list(heapq.merge(pictures, sound, key=lambda p: p.dts or 0)))
-    return file.getvalue()
+    return transport.pad(file.getvalue()) if container == "ts" else file.getvalue()
 
 
 def _video_packets(muxer: OutputContainer, video: Video) -> list["av.Packet[Any]"]:

@@ -72,7 +72,8 @@ def lay_out(segment: Segment, *, live: bool) -> Timeline:
     stamps = [ticks(packet, packet.pts) for packet in shown]
     declared = declared_period(shown[0])
     if live and segment.has_dts:
-        stamps = mend_jumps(stamps, [ticks(packet, packet.dts) for packet in shown], declared)
+        clock = [ticks(p, p.pts if p.dts is None else p.dts) for p in shown]
+        stamps = mend_jumps(stamps, clock, declared)
     times = fill(stamps, declared)
     for packet in everything:
         packet.pts, packet.dts = ticks(packet, packet.pts), None

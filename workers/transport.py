@@ -1,7 +1,7 @@
-"""Finds where an MPEG-TS segment's tracks change, as when an encoder restarts inside it.
+"""The little of MPEG-TS that we read ourselves: chiefly, where a segment's tracks change.
 
-FFmpeg's demuxer hides such a change: it feeds the new codec's packets to the old track, or puts
-them on a track that PyAV never shows. Cut there, each part is an ordinary segment.
+That happens when an encoder restarts. FFmpeg's demuxer hides it: it feeds the new codec's packets to
+the old track, or puts them on a track that PyAV never shows. Cut there, each part is ordinary.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,6 +14,8 @@ SYNC = 0x47
 UNIT_START = 0x40
 HAS_ADAPTATION = 0x20
 PAT, PMT = 0, 2
+SURE_BYTES = 12 * PACKET_BYTES
+NULL_PACKET = bytes([SYNC, 0x1F, 0xFF, 0x10]).ljust(PACKET_BYTES, b"\xff")
 
 Tracks = frozenset[tuple[int, int]]
 """The stream type and PID of each."""
@@ -22,6 +24,16 @@ Tracks = frozenset[tuple[int, int]]
 def split(data: bytes) -> list[bytes]:
     """The parts of `data`. Anything but a transport stream is one part."""
     return [data[start:end] for start, end in pairwise([*cuts([data]), len(data)])]
+
+
+def is_transport(head: bytes) -> bool:
+    """Whether these first bytes are MPEG-TS. FFmpeg can't tell from under a dozen packets."""
+    return len(head) >= 2 * PACKET_BYTES and set(head[:SURE_BYTES:PACKET_BYTES]) == {SYNC}
+
+
+def pad(data: bytes) -> bytes:
+    """Adds null packets to a segment that is too short for a player to recognise."""
+    return data + NULL_PACKET * max(0, (SURE_BYTES - len(data)) // PACKET_BYTES)
 
 
 def cuts(blocks: Iterable[bytes]) -> list[int]:
@@ -43,10 +55,10 @@ def _sections(blocks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     """Each PAT and PMT, after the offset of its packet."""
     base = 0
     for block in blocks:
+        if not base and not is_transport(block):
+            return
         whole = len(block) - len(block) % PACKET_BYTES
         packets = np.frombuffer(block, np.uint8, whole).reshape(-1, PACKET_BYTES)
-        if not base and not (packets[:8, 0] == SYNC).all():
-            return
         for start in (np.flatnonzero(packets[:, 1] & UNIT_START) * PACKET_BYTES).tolist():
             packet = block[start : start + PACKET_BYTES]
             payload = packet[5 + packet[4] :] if packet[3] & HAS_ADAPTATION else packet[4:]

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import av
 from av.container import InputContainer
 
+from workers import transport
 from workers.contract.limits import MAX_PICTURE_PIXELS
 from workers.errors import bad_media
 
@@ -51,11 +52,14 @@ def _open(file: BinaryIO, quick: bool) -> InputContainer:
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
     if quick:
         options |= {"codec_whitelist": AUDIO_DECODERS, "skip_estimate_duration_from_pts": "1"}
+    head = file.read(transport.SURE_BYTES)
+    file.seek(0)
     # PyAV 18 fails on a title that isn't UTF-8 unless told otherwise; 19 has dropped the argument.
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
     container: InputContainer = av.open(
         file,
         "r",
+        "mpegts" if transport.is_transport(head) else None,
         container_options=options,
         options={"max_pixels": str(MAX_PICTURE_PIXELS)},
         buffer_size=READ_BYTES,

@@ -97,4 +97,4 @@ def _note_losses(segment: Segment, line: Timeline, span: Span, decoded: int) -> 
     if decoded < expected:
         segment.dropped.append(f"{expected - decoded} of {expected} video frames")
     if damaged := sum(packet.is_corrupt for run in segment.video for packet in run.packets):
-        segment.dropped.append(f"parts of {damaged} damaged video frames")
+        segment.dropped.append(f"parts of {damaged} video frames that arrived damaged")

@@ -16,7 +16,10 @@ from av.video.frame import PictureType
 TICKS = 90_000
 FORMATS = {"ts": "mpegts", "mkv": "matroska"}
 ENCODERS = {
-    "h264": ("libx264", {"preset": "superfast", "crf": "20", "x264-params": "scenecut=0"}),
+    "h264": (
+        "libx264",
+        {"preset": "superfast", "crf": "20", "x264-params": "scenecut=0:force-cfr=1"},
+    ),
     "hevc": (
         "libx265",
         {"preset": "ultrafast", "x265-params": "log-level=none:pools=none:scenecut=0:open-gop=0"},
@@ -105,7 +108,7 @@ def clip(
             packets += video.encode(frame)
         packets += video.encode(None) if codec else []
         packets += _encode_tone(sound, times[0], times[-1] + 1 / fps) if sound else []
-        muxer.mux(sorted(packets, key=lambda p: p.dts * Fraction(str(p.time_base))))
+        muxer.mux(sorted(packets, key=_decoding_time))
     return Path(path) if path else file.getvalue()
 
 
@@ -119,11 +122,11 @@ def cut(data, container="ts"):
     """Cuts a file at its keyframes as a live sender would, keeping the timestamps."""
     with av.open(io.BytesIO(data)) as source:
         groups, keyframes = [[]], 0
-        for packet in source.demux():
-            if packet.size and packet.stream.type == "video" and packet.is_keyframe:
+        for packet in sorted((p for p in source.demux() if p.size), key=_decoding_time):
+            if packet.stream.type == "video" and packet.is_keyframe:
                 groups += [[]] if keyframes else []
                 keyframes += 1
-            groups[-1] += [packet] if packet.size else []
+            groups[-1].append(packet)
         return [_remux(source, packets, container) for packets in groups]
 
 
@@ -269,6 +272,7 @@ def open_muxer(file, container, options=None):
     defaults = {}
     if container == "ts":  # Timestamps as they are, and each audio frame with its own.
         defaults = {"mpegts_copyts": "1", "avoid_negative_ts": "disabled", "pes_payload_size": "0"}
+        defaults["mpegts_flags"] = "initial_discontinuity"
     elif container in ("mp4", "mov"):
         defaults = {"movie_timescale": str(TICKS)}
     return av.open(
@@ -318,6 +322,10 @@ def _remux(source, packets, container):
 def _read_stamp(data, at):
     bits = int.from_bytes(data[at : at + 5])
     return (bits >> 33 & 7) << 30 | (bits >> 17 & 0x7FFF) << 15 | bits >> 1 & 0x7FFF
+
+
+def _decoding_time(packet):
+    return _ticks(packet, packet.dts)
 
 
 def _ticks(packet, stamp):

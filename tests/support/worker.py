@@ -7,6 +7,12 @@ import sys
 
 from workers.contract import wire
 from workers.contract.faults import WorkError
+from workers.contract.geometry import resolve
+from workers.contract.hardware import MediaPath, Proof, SessionKey
+from workers.contract.media import Ladder
+from workers.contract.messages import Close, Open, PassAudio, Probe, Transcode
+
+SOFTWARE = Proof(MediaPath.SOFTWARE, 0, 1, 1)
 
 
 class Worker:
@@ -47,3 +53,28 @@ class Worker:
         if isinstance(reply.body, WorkError):
             raise reply.body
         return reply.body
+
+
+class Stream:
+    """A live stream on a software session, passing its carry on as the controller does."""
+
+    _sessions = itertools.count()
+
+    def __init__(self, worker, *renditions):
+        self.worker, self.ladder, self.carry = worker, Ladder(renditions), None
+
+    def send(self, data, containers=("ts",), **options):
+        source = self.worker.ask(Probe(data)).source
+        if source is None:
+            result = self.worker.ask(PassAudio(data, containers, self.carry))
+        else:
+            shape, session = resolve(self.ladder, source), next(self._sessions)
+            key = SessionKey.of(shape, SOFTWARE.path, SOFTWARE, live=True)
+            self.worker.ask(Open(session, key, shape))
+            try:
+                request = Transcode(session, data, shape, containers, self.carry, **options)
+                result = self.worker.ask(request)
+            finally:
+                self.worker.ask(Close(session))
+        self.carry = result.carry
+        return result

@@ -68,7 +68,8 @@ class SoftwareEncoder:
 
     def _x264_options(self) -> dict[str, str]:
         # Without `stitchable` the headers vary with the CRF, and chunks can't share one MP4 track.
-        params = {**self._shared_params(), "keyint": "infinite", "stitchable": 1}
+        # Without `force-cfr` they would declare the time base, 90,000, as the frame rate.
+        params = {**self._shared_params(), "keyint": "infinite", "stitchable": 1, "force-cfr": 1}
         options = {"x264-params": _join(params)}
         if profile := self._output.rendition.profile:
             options["profile"] = profile.removeprefix("constrained-")
