@@ -17,7 +17,7 @@ LEAST_WORK_PER_THREAD_S = 0.05
 SELF_TEST_EVIDENCE_S = 0.1
 MOST_EVIDENCE_S = 4.0
 """A pool's slowness follows this much of its latest work."""
-LEAST_STREAM_DOUBT = 0.06
+LEAST_STREAM_DOUBT = 0.04
 """Content changes, so a stream's weight is never settled."""
 MOST_SURPRISE = 3.0
 """One stalled segment says little about the next."""
@@ -64,8 +64,9 @@ def revise(
     The surprise is shared out by how much in doubt each one is: a new stream's is mostly its own,
     and an old stream's is news about the pool. Tiny segments say little about a pool.
     """
-    surprise = min(max(measured_s / predicted_s, 1 / MOST_SURPRISE), MOST_SURPRISE) - 1
-    stream_doubt = max(1 / (stream_samples + 0.5), LEAST_STREAM_DOUBT)
+    ratio = measured_s / predicted_s
+    surprise = (ratio if ratio < MOST_SURPRISE else MOST_SURPRISE) - 1
+    stream_doubt = LEAST_STREAM_DOUBT + 1 / (stream_samples + 0.5)
     pool_doubt = predicted_s / pool_evidence_s
     step = surprise / (1 + stream_doubt + pool_doubt)
     return 1 + stream_doubt * step, 1 + pool_doubt * step

@@ -43,6 +43,8 @@ class Balancer:
                 yield from relief
                 if not relief and fullness[device] > 1:
                     overfull.append(device)
+                elif not relief:
+                    self._crowded_since[device.id] = fleet.now  # Look again after a while.
         if overfull and self._use.admission:
             yield from _shed(overfull, fleet)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from math import isfinite
 
 from policies import cost, gaps, view
-from policies.base import Policy
 from policies.decisions import Chore, Open, Placement, Refuse, Run, Weighed
 from policies.least_sessions import LeastSessions
 from scheduler.core.fleet import Fleet
@@ -19,14 +18,26 @@ class Nonsense(Exception):
     """An answer that can't be carried out."""
 
 
-def place(fleet: Fleet, segment: Segment) -> Placement:
+def place(fleet: Fleet, segment: Segment, stream: Stream) -> Placement:
     try:
         decision = fleet.policy.place(segment, fleet)
-        _vet(fleet, segment, decision)
+        if not _is_routine(segment, stream, decision):
+            _vet(fleet, segment, decision)
     except Exception as error:
         complain(fleet, "place", error)
         return FALLBACK.place(segment, fleet)
     return decision
+
+
+def _is_routine(segment: Segment, stream: Stream, decision: Placement) -> bool:
+    """Whether it just runs the segment on its stream's own session, as nearly all do."""
+    return (
+        type(decision) is Run
+        and decision.session is stream.session is not None
+        and segment.work is stream.work
+        and type(decision.reason) is str
+        and not (decision.weighed or decision.home)
+    )
 
 
 def fill(fleet: Fleet, chunk: Segment) -> Run | Open | None:
@@ -54,10 +65,13 @@ def order(fleet: Fleet, segment: Segment) -> float:
 
 def grant(fleet: Fleet, segment: Segment) -> int:
     try:
-        return min(max(int(fleet.policy.grant(segment, fleet)), 0), cost.MAX_THREADS)
+        threads = fleet.policy.grant(segment, fleet)
+        if type(threads) is not int or not 0 <= threads <= cost.MAX_THREADS:
+            raise Nonsense(f"{threads!r} is not from 0 to {cost.MAX_THREADS} threads")
     except Exception as error:
         complain(fleet, "grant", error)
-        return Policy.grant(FALLBACK, segment, fleet)
+        return FALLBACK.grant(segment, fleet)
+    return threads
 
 
 def chores(fleet: Fleet) -> Iterator[Chore]:

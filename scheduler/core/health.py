@@ -111,7 +111,7 @@ def _find_hang(device: Device, now: float) -> tuple[Worker, str, list[Segment]] 
     for segment in device.running:
         # On the device's own clock, so that a crowd of neighbours isn't mistaken for a hang.
         run_s = device.clock_s - segment.started_clock_s
-        if run_s > HUNG_AFTER_S and run_s > _patience_s(running.predicted_s(segment)):
+        if run_s > HUNG_AFTER_S and run_s > _patience_s(_predicted_s(segment)):
             return segment.session.worker, f"a segment hung for {run_s:.0f} s", [segment]
     if device.opening and now - device.open_progress_at > _patience_s(device.open_s):
         stuck = next(session for session in device.sessions if session.state == "opening")
@@ -123,6 +123,10 @@ def _find_hang(device: Device, now: float) -> tuple[Worker, str, list[Segment]] 
         if now - session.used_at > START_LIMIT_S:
             return session.worker, "a session never closed", []
     return None
+
+
+def _predicted_s(segment: Segment) -> float:
+    return running.predicted_work_s(segment) / segment.reach
 
 
 def _patience_s(predicted_s: float) -> float:

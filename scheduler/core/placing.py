@@ -19,7 +19,7 @@ def place(fleet: Fleet, segment: Segment, stream: Stream) -> None:
         return _park(fleet, segment, stream, "no device is ready for work")
     if stream.refused_until > fleet.now:
         return _place_leftover(fleet, segment, stream)
-    decision = guard.place(fleet, segment)
+    decision = guard.place(fleet, segment, stream)
     if isinstance(decision, Refuse):
         refuse(fleet, stream, segment.seq, decision)
         return fleet.reject(segment, Refusal.NO_CAPACITY, decision.reason, decision.retry_after_s)

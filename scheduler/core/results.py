@@ -9,7 +9,7 @@ from scheduler.core.state import Device, Segment, Stream
 
 LINK_GAIN = 0.05
 HEADROOM_GAIN = 0.3
-WEIGHT_RANGE = (0.02, 100.0)
+LEAST_WEIGHT, MOST_WEIGHT = 0.01, 100.0
 SLOW_AFTER_SAMPLES = 3
 
 
@@ -84,19 +84,21 @@ def _learn(fleet: Fleet, segment: Segment, event: SegmentFinished) -> None:
     elapsed_s = fleet.now - segment.started_at
     if elapsed_s <= 0 or event.work_s <= 0:
         return
-    device.host.link_s += LINK_GAIN * (max(elapsed_s - event.work_s, 0) - device.host.link_s)
+    if elapsed_s >= event.work_s:
+        device.host.link_s += LINK_GAIN * (elapsed_s - event.work_s - device.host.link_s)
     disturbed = device.opening or device.open_progress_at > segment.started_at
     if disturbed and source.samples and pool.resource != "cores":
         return  # An open stalls the engines by an amount that we can't divide out.
     alone_s = event.work_s * (device.clock_s - segment.started_clock_s) / elapsed_s
-    reach = running.reach(pool, segment.threads)
-    predicted_s, measured_s = running.predicted_s(segment) * reach, alone_s * reach
+    predicted_s, measured_s = running.predicted_work_s(segment), alone_s * segment.reach
     if event.cpu_s and pool.resource == "cores":
         measured_s = max(measured_s, event.cpu_s)
     for_source, for_pool = cost.revise(predicted_s, measured_s, source.samples, pool.evidence_s)
     pool.revise(for_pool, predicted_s, usual=not device.throttled)
     source.samples += 1
-    weight = min(max(source.weight * for_source, WEIGHT_RANGE[0]), WEIGHT_RANGE[1])
+    weight = source.weight * for_source
+    if not LEAST_WEIGHT < weight < MOST_WEIGHT:
+        return
     if isinstance(source, Stream):
         bookings.reweigh(source, weight)
     else:
@@ -104,7 +106,8 @@ def _learn(fleet: Fleet, segment: Segment, event: SegmentFinished) -> None:
 
 
 def _note_headroom(fleet: Fleet, stream: Stream, segment: Segment, work_s: float) -> None:
-    spare = max(1 - (fleet.now - segment.arrived_at) / segment.duration_s, -1.0)
+    taken = (fleet.now - segment.arrived_at) / segment.duration_s
+    spare = 1 - taken if taken < 2 else -1.0
     before = spare if stream.headroom is None else stream.headroom
     stream.headroom = before + HEADROOM_GAIN * (spare - before)
     slow = work_s > segment.duration_s and stream.headroom < 0

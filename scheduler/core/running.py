@@ -12,9 +12,6 @@ from scheduler.core.pools import Pool, less
 from scheduler.core.routes import Route
 from scheduler.core.state import Device, Segment, Session
 
-LOOK_AHEAD = 3
-"""How many segments the policy may hold back before the rest of the queue goes unasked."""
-
 _RANK = attrgetter("rank")
 
 
@@ -45,19 +42,21 @@ def enqueue(fleet: Fleet, segment: Segment, session: Session, route: Route) -> N
 
 
 def dispatch(fleet: Fleet, device: Device) -> None:
-    held = 0
+    """Starts what may start. A segment that is held back holds those that need the same pool."""
+    held: list[Pool] = []
     for segment in device.queue[:]:
         session = segment.session
+        if session.live and segment.bottleneck in held:
+            continue
         if session.state != "idle" or (session.worker.suspects and not _has_turn(segment)):
             continue
-        if not session.live:
-            _start(fleet, segment)
-        elif threads := guard.grant(fleet, segment) or (0 if device.running else 1):
-            if not (held and session.pending > 1 and _would_overtake(segment)):
-                _set_threads(segment, threads)
-                _start(fleet, segment)
-        elif (held := held + 1) == LOOK_AHEAD:
-            return
+        if session.live:
+            threads = guard.grant(fleet, segment)
+            if not threads and device.running:  # An idle device always starts something.
+                held.append(segment.bottleneck)
+                continue
+            _set_threads(segment, threads or 1)
+        _start(fleet, segment)
 
 
 def release(fleet: Fleet, segment: Segment) -> None:
@@ -98,18 +97,9 @@ def restretch(device: Device, now: float) -> None:
     device.stretch = stretch
 
 
-def reach(pool: Pool, threads: int) -> float:
-    """The engines that a segment with so many threads can keep busy."""
-    return min(cost.busy_cores(threads), pool.reach) if pool.resource == "cores" else 1.0
-
-
-def predicted_s(segment: Segment) -> float:
-    """A running segment's time with the device to itself and the threads that it was granted."""
-    pool = segment.bottleneck
-    for used, need in segment.route.needs:
-        if used is pool:
-            work = need * segment.duration_s * segment.source.weight
-    return work * pool.slowness / reach(pool, segment.threads)
+def predicted_work_s(segment: Segment) -> float:
+    """The engine-seconds that a running segment should take on its bottleneck, by today's guess."""
+    return segment.need * segment.duration_s * segment.source.weight * segment.bottleneck.slowness
 
 
 def _start(fleet: Fleet, segment: Segment) -> None:
@@ -136,9 +126,9 @@ def _set_threads(segment: Segment, threads: int) -> None:
     needs = segment.route.needs
     pace = 0.0
     for pool, need in needs:
-        stage = need * pool.slowness / reach(pool, threads)
-        if stage > pace:
-            pace, segment.bottleneck = stage, pool
+        reach = min(cost.busy_cores(threads), pool.reach) if pool.resource == "cores" else 1.0
+        if (stage := need * pool.slowness / reach) > pace:
+            pace, segment.bottleneck, segment.need, segment.reach = stage, pool, need, reach
     segment.busy = [(pool, need * pool.slowness / pace) for pool, need in needs]
 
 
@@ -156,8 +146,3 @@ def _chunk_threads(fleet: Fleet, chunk: Segment) -> int:
 def _has_turn(segment: Segment) -> bool:
     """A worker with a suspect first empties, and then runs the suspects one by one."""
     return segment.alone and not segment.session.worker.running
-
-
-def _would_overtake(segment: Segment) -> bool:
-    queue = segment.session.device.queue
-    return next(s for s in queue if s.source is segment.source) is not segment

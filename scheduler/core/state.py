@@ -207,6 +207,10 @@ class Segment:
     busy: list[tuple[Pool, float]] = field(init=False)
     """The engines of each pool that it keeps busy."""
     threads: int = field(init=False)
+    need: float = field(init=False)
+    """What a second of its video puts on its bottleneck."""
+    reach: float = field(init=False)
+    """The engines of its bottleneck that it keeps busy."""
     started_at: float = field(init=False)
     started_clock_s: float = field(init=False)
 

@@ -104,9 +104,14 @@ def _work(fleet: Fleet, stream: Stream, shape: Shape) -> Work:
 def _deadline(stream: Stream, now: float) -> float:
     """A sender that runs ahead of real time gets later deadlines, so it can't make others late."""
     duration_s = stream.duration_s
-    begins = min(max(stream.paced_until, now), now + MOST_LEAD_S)
-    stream.paced_until = begins + duration_s
-    return max(now, begins - JITTER * duration_s) + duration_s
+    lead_s = stream.paced_until - now
+    if lead_s <= 0:
+        lead_s = 0.0
+    elif lead_s > MOST_LEAD_S:
+        lead_s = MOST_LEAD_S
+    stream.paced_until = now + lead_s + duration_s
+    jitter_s = JITTER * duration_s
+    return stream.paced_until - jitter_s if lead_s > jitter_s else now + duration_s
 
 
 def _reserve(fleet: Fleet, stream: Stream, shape: Shape) -> Admit | Decline:
@@ -118,7 +123,9 @@ def _reserve(fleet: Fleet, stream: Stream, shape: Shape) -> Admit | Decline:
         return Decline(stream.id, stream.refusal, stream.refused_until - now)
     work = _work(fleet, stream, shape)
     stand_in = Segment(0, stream, None, work, USUAL_DURATION_S, now, now + DECLARED_GRACE_S)
-    decision = guard.place(fleet, stand_in) if fleet.devices else Refuse("no device is ready")
+    decision = (
+        guard.place(fleet, stand_in, stream) if fleet.devices else Refuse("no device is ready")
+    )
     if isinstance(decision, Refuse):
         if stream.admitted:
             return Admit(stream.id)
