@@ -1,0 +1,25 @@
+"""A real daemon records a trace, and the simulator replays it."""
+
+import json
+
+import pytest
+
+from scheduler.simulation.replay import read_trace
+from tests.support import media
+from tests.support.daemon import Daemon, run_cli
+
+
+def test_a_daemons_trace_is_replayed_on_another_fleet(tmp_path):
+    path = tmp_path / "trace.jsonl"
+    with Daemon(tmp_path, "--trace", path) as daemon:
+        for seq, segment in enumerate(media.segments(3, frames=30)):
+            daemon.push("camera", seq, segment, "144p").ok()
+
+    traffic = read_trace(path).recorded
+    [feed] = traffic.feeds
+    assert (feed.stream, feed.video.shape.outputs[0].height) == ("camera", 144)
+    assert traffic.arrivals["length"].tolist() == pytest.approx([1, 1, 1], abs=0.01)
+
+    replay = run_cli("simulate", "--trace", path, "--fleet=ada:2", "--policy=livepeer", "--json")
+    [result] = json.loads(replay.stdout)["results"]
+    assert (result["segments"], result["on_time"], result["gpus_needed"]) == (3, 1, 1)

@@ -1,0 +1,145 @@
+"""The real core on the built-in scenarios, each at one load and cut short to keep this quick."""
+
+import pytest
+
+from policies.builtin import BUILTIN
+from policies.least_sessions import LeastSessions
+from scheduler.core.machine import Core
+from scheduler.simulation.run import run
+from scheduler.simulation.scenario import load_scenario
+
+
+def shortened(name, **changes):
+    """With a tenth of the time for measuring, and what happens in it brought forward to match."""
+    scenario = load_scenario(name)
+
+    def sooner(at):
+        return 40 + (at - 300) / 10
+
+    workload = scenario.workload
+    crowd = workload.crowd and workload.crowd.model_copy(update={"at_s": sooner(600)})
+    return scenario.but(
+        measure_from_s=sooner(300),
+        measure_until_s=sooner(1500),
+        workload=workload.model_copy(update={"start_within_s": 30, "crowd": crowd}),
+        incidents=[
+            i.model_copy(update={"from_s": sooner(i.from_s), "until_s": sooner(i.until_s)})
+            for i in scenario.incidents
+        ],
+        **changes,
+    )
+
+
+@pytest.fixture
+def checked(monkeypatch):
+    """Has the core check its invariants after every event."""
+    handle = Core.handle
+
+    def handle_and_check(core, event, now):
+        commands = handle(core, event, now)
+        core.check()
+        return commands
+
+    monkeypatch.setattr(Core, "handle", handle_and_check)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "steady",
+        "mixed-fleet",
+        "mixed-inputs",
+        "churn",
+        "flash-crowd",
+        "noisy-neighbour",
+        "gpu-loss",
+    ],
+)
+def test_warm_carries_each_scenarios_own_load(name):
+    # Incidents and crowds cause as many misses as ever, among a tenth of the segments.
+    allowed = 0.1 if name in ("flash-crowd", "gpu-loss") else 0.01
+    assert run(shortened(name), "warm").on_time >= 1 - allowed
+
+
+@pytest.mark.parametrize("name", ["mixed-fleet", "noisy-neighbour"])
+def test_a_pixel_count_does_not_see_a_slower_gpu(name):
+    assert not run(shortened(name), "livepeer", give_up=True).carried
+
+
+def test_four_streams_run_on_time_under_an_unknown_session_cap():
+    outcome = run(load_scenario("session-cap"), "warm")
+    assert outcome.admitted_streams == pytest.approx(4, abs=0.1)
+    assert outcome.admitted_on_time >= 0.99
+
+
+def test_files_fill_the_encoders_and_leave_streams_on_time():
+    outcome = run(shortened("live-and-files"), "warm")
+    assert outcome.on_time >= 0.995
+    assert outcome.encode_busy >= 0.95
+    assert outcome.chunks > 50
+
+
+def test_overload_is_refused_and_the_admitted_stay_on_time():
+    scenario = shortened("steady", streams=80).with_gpus(2)
+    outcome = run(scenario, "warm")
+    assert outcome.admitted_on_time >= 0.995
+    assert 48 <= outcome.admitted_streams <= 64
+    assert outcome.on_time == pytest.approx(1 - (outcome.refused + outcome.late) / outcome.segments)
+
+
+def test_the_reports_two_findings():
+    report = load_scenario("report")
+    one, eight = (run(report.with_gpus(gpus), "livepeer") for gpus in (1, 8))
+    assert one.first_segment.max_s == pytest.approx(16 * 4, rel=0.05)
+    assert eight.first_segment.max_s == pytest.approx(2 * 4, rel=0.05)
+    assert one.steady_segment.median_s == pytest.approx(8 * eight.steady_segment.median_s, rel=0.1)
+
+
+@pytest.mark.parametrize("streams", [1, 4, 16])
+def test_equal_streams_in_step_each_take_the_sum_of_their_work(streams):
+    report = load_scenario("report")
+    equal = report.workload.model_copy(update={"stream_sigma": 0, "segment_sigma": 0})
+    outcome = run(report.but(streams=streams, workload=equal), "least-sessions")
+    frames = 60 * (1280 * 720 + 1024 * 576 + 640 * 360 + 426 * 240) / (1920 * 1080)
+    assert outcome.steady_segment.median_s == pytest.approx(streams * frames / 600)
+
+
+def test_encoders_are_as_busy_as_the_work_offered():
+    report = load_scenario("report")
+    equal = report.workload.model_copy(update={"stream_sigma": 0, "segment_sigma": 0})
+    outcome = run(report.but(streams=4, workload=equal, measure_from_s=100), "least-sessions")
+    assert outcome.encode_busy == pytest.approx(outcome.steady_segment.median_s / 2)
+
+
+@pytest.mark.usefixtures("checked")
+@pytest.mark.parametrize("policy", BUILTIN)
+def test_a_dead_gpu_is_used_again_when_it_is_back(policy):
+    incident = {"gpu": 0, "from_s": 10, "until_s": 20}
+    scenario = shortened("churn", streams=6).but(
+        fleet=[{"model": "turing", "count": 2}], incidents=[incident]
+    )
+    timeline = run(scenario, policy).timelines["turing-0"]
+    assert not any(timeline.encode[11:20])
+    assert any(timeline.encode[20:])
+
+
+@pytest.mark.usefixtures("checked")
+def test_a_gpu_without_nvenc_encodes_on_its_hosts_cores():
+    outcome = run(shortened("steady", streams=10, fleet=[{"model": "h100"}]), "warm")
+    assert outcome.carried
+    assert 0.3 < outcome.encode_busy < 0.6
+
+
+def test_the_same_seed_gives_the_same_run_and_another_seed_another():
+    scenario = shortened("gpu-loss", streams=12)
+    assert run(scenario, "warm", 5) == run(scenario, "warm", 5) != run(scenario, "warm", 6)
+
+
+def test_a_policy_that_raises_shows_in_the_warnings():
+    class Broken(LeastSessions):
+        def place(self, request, fleet):
+            raise KeyError("oops")
+
+    outcome = run(shortened("steady", streams=2), Broken)
+    assert outcome.carried
+    assert "oops" in outcome.warnings[0]
