@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import av
-from av.video.reformatter import ColorRange
 from cuda.bindings import driver as cu
 
 from workers import stages
 from workers.contract.hardware import Proof, SessionKey
-from workers.contract.media import Output, Shape
+from workers.contract.media import Colour, Output, Shape
 from workers.nvidia import sdk
 from workers.nvidia.decoder import Decoder, Packet
 from workers.nvidia.driver import Context
@@ -71,20 +70,14 @@ class NvidiaStages:
         self, stream: av.VideoStream, packets: Iterable[Packet], shape: Shape
     ) -> Iterator[stages.Decoded]:
         self._context.bind()
-        decoder, scaler = self._decoder, self._scaler
+        scaler = self._scaler
         scaler.prepare(shape.outputs)
-        declared_full = stream.codec_context.color_range == ColorRange.JPEG
-        full_range = None
-        with closing(decoder.decode(stream, packets)) as frames:
+        scaler.source.set_levels(self._key.depth, full_range=shape.source.full_range)
+        with closing(self._decoder.decode(stream, packets)) as frames:
             for pts, address in frames:
-                if full_range != decoder.full_range:
-                    full_range = decoder.full_range
-                    scaler.source.set_levels(
-                        self._key.depth, full_range=full_range or declared_full
-                    )
                 yield _Frame(pts, address, scaler)
 
-    def hardware_encoder(self, output: Output, colour: stages.Colour) -> stages.Encoder | None:
+    def hardware_encoder(self, output: Output, colour: Colour) -> stages.Encoder | None:
         encoder = self._encoders.get(output)
         return encoder.begin(colour) if encoder else None
 

@@ -33,8 +33,6 @@ class Decoder:
         self._nvdec: Any = None
         self._opened_for: Sequence | None = None
         self._holds_pictures = False
-        self.full_range = False
-        """What the latest header said."""
 
     def warm_up(self) -> None:
         """Opens the hardware, which waits for a first header, and leaves its surfaces grey."""
@@ -91,11 +89,10 @@ class Decoder:
         for packet, rank in zip(packets, ranks, strict=True):
             if packet.is_keyframe:
                 sequence = self._checked(read_sequence(self._key.codec, packet) or sequence)
-                if not self._suits(sequence) or sequence.full_range != self.full_range:
-                    yield from self._flush()
                 if not self._suits(sequence):
+                    yield from self._flush()
                     self._open(sequence)
-                self.full_range, self._holds_pictures = sequence.full_range, True
+                self._holds_pictures = True
             yield from self._feed(packet, rank)
         yield from self._flush()
 

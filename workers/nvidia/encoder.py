@@ -2,13 +2,13 @@
 
 from typing import Any, get_args
 
-import av
 from av.bitstream import BitStreamFilterContext
 from cuda.bindings import driver as cu
 
 from workers import stages
 from workers.contract.faults import Fault, WorkError
-from workers.contract.media import Output, Speed
+from workers.contract.media import Colour, Output, Speed
+from workers.demux import packet_of
 from workers.nvidia import driver, sdk
 from workers.nvidia.kernel import Target
 from workers.nvidia.scaler import Picture
@@ -29,7 +29,7 @@ class NvencEncoder:
     def __init__(self, context: driver.Context, cuda_stream: Any, output: Output) -> None:
         self._context = context
         self._codec = output.rendition.codec
-        self._colour = stages.Colour()
+        self._colour = Colour()
         self._stamps: list[int] = []
         self._packets: list[dict[str, Any]] = []
         try:
@@ -48,7 +48,7 @@ class NvencEncoder:
             destroy_leaked_context(context)
             raise failure(error) from None
 
-    def begin(self, colour: stages.Colour) -> stages.Encoder:
+    def begin(self, colour: Colour) -> stages.Encoder:
         if self._stamps:  # The last segment failed part-way, and its frames are still inside.
             self._drain()
         self._colour = colour
@@ -104,7 +104,7 @@ class NvencEncoder:
             f"{self._codec}_metadata=video_full_range_flag=0:colour_primaries={colour.primaries}"
             f":transfer_characteristics={colour.transfer}:matrix_coefficients={colour.matrix}"
         )
-        (tagged,) = BitStreamFilterContext(description, self._codec).filter(av.Packet(keyframe))
+        (tagged,) = BitStreamFilterContext(description, self._codec).filter(packet_of(keyframe))
         return bytes(tagged)
 
 

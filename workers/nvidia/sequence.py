@@ -16,7 +16,6 @@ from workers.nvidia import sdk
 
 CHROMAS = ("400", "420", "422", "444")
 END_OF_STREAM = 1
-FULL_RANGE_BIT = 1 << 3
 STOP = 0
 
 
@@ -28,13 +27,12 @@ class Sequence:
     """Where the picture starts in the coded frame."""
     depth: int
     chroma: str
-    full_range: bool
     surfaces: int
     """How many frames a decoder must hold at once."""
 
 
 class _Format(ctypes.Structure):
-    """CUVIDEOFORMAT."""
+    """The start of CUVIDEOFORMAT."""
 
     _fields_ = (
         ("codec", c_int),
@@ -46,9 +44,6 @@ class _Format(ctypes.Structure):
         ("coded_size", c_uint * 2),
         ("display_area", c_int * 4),
         ("chroma", c_int),
-        ("bitrate", c_uint),
-        ("display_aspect", c_int * 2),
-        ("signal", c_uint8),
     )
 
 
@@ -102,7 +97,6 @@ def _keep(found: list[Sequence], pointer: Any) -> int:
         origin=(left, top),
         depth=8 + header.luma_bits_over_8,
         chroma=CHROMAS[header.chroma],
-        full_range=bool(header.signal & FULL_RANGE_BIT),
         surfaces=header.surfaces,
     )
     found.append(sequence)

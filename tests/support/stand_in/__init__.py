@@ -1,0 +1,88 @@
+"""A stand-in for NVIDIA's driver libraries, under the real PyNvVideoCodec, cuda-bindings and pynvml.
+
+driver.c exports the driver's functions and hands each call to the Python modules here. Kernels run
+scale.cu on the CPU, and the codecs are PyAV's. It shows what reaches a driver, not what a GPU does.
+
+    driver = StandIn(tmp_path, nvenc_sessions=3)
+    Daemon(folder, env=driver.env)
+    driver.set(nvml="lost")
+"""
+
+import atexit
+import functools
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[2]
+UUID = "GPU-00000000-0000-0000-0000-000000000001"
+BASIC_LIBRARIES = ("libcuda.so.1", "libnvidia-ml.so.1")
+VIDEO_LIBRARIES = ("libnvcuvid.so.1", "libnvidia-encode.so.1")
+
+DEFAULTS = {
+    "nvenc": True,
+    "nvenc_sessions": 8,  # For the whole host.
+    "cap_status": 21,
+    "nvenc_survives_drain": True,
+    "out_of_memory": False,
+    "surfaces": 5,  # What the parser says that a stream needs.
+    "nvml": "well",  # Or "hung", "lost", "unsupported", "not loaded".
+}
+
+
+class StandIn:
+    """A GPU for the processes that are started with `env`. Its settings can change meanwhile."""
+
+    def __init__(self, folder, *, video_libraries=True, **settings):
+        self.folder = Path(folder) / "stand-in"
+        self.folder.mkdir(parents=True)
+        for name in BASIC_LIBRARIES + VIDEO_LIBRARIES * video_libraries:
+            (self.folder / name).symlink_to(_library())
+        self.env = {
+            "LD_LIBRARY_PATH": str(self.folder),
+            "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]),
+            "STAND_IN_FOLDER": str(self.folder),
+        }
+        self.reset(**settings)
+
+    def reset(self, **settings):
+        self._settings = dict(DEFAULTS)
+        self.set(**settings)
+        (self.folder / "calls").write_text("")
+
+    def set(self, **settings):
+        assert settings.keys() <= DEFAULTS.keys()
+        self._settings |= settings
+        (self.folder / "new").write_text(json.dumps(self._settings))
+        (self.folder / "new").replace(self.folder / "settings")
+
+    def fault_next_kernel(self):
+        """Gives whichever process next launches a kernel a sticky error."""
+        (self.folder / "sticky").touch()
+
+    def raise_xid(self, number):
+        (self.folder / "new").write_text(str(number))
+        (self.folder / "new").replace(self.folder / "xid")
+
+    def calls(self, name):
+        """What the driver noted under this name, oldest first."""
+        notes = map(json.loads, (self.folder / "calls").read_text().splitlines())
+        return [fields for kind, fields in notes if kind == name]
+
+
+@functools.cache
+def _library():
+    from tests.support.stand_in import calls, cuda, nvdec, nvenc, nvml  # noqa: F401
+    from tests.support.tools import require
+
+    compiler = require("cc")
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    exports = " ".join(f"FORWARD({name})" for name in calls.FUNCTIONS)
+    flags = ["-O2", "-shared", "-fPIC", "-fexceptions", f"-I{ROOT}", f"-DEXPORTS={exports}"]
+    subprocess.run([compiler, *flags, HERE / "driver.c", "-lm", "-o", folder / "so"], check=True)
+    return folder / "so"

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+from tests.support import media
+from tests.workers.nvidia import rig
+from workers.contract.faults import Fault, WorkError
+
+SIZE = (320, 180)
+EXACT_DB = 100
+
+
+def clip(container="ts", **options):
+    return media.clip(container, audio=None, **options)
+
+
+def in_software(data, size=SIZE):
+    return rig.scale([data], [size], software=True)[0]
+
+
+@pytest.mark.parametrize(
+    ("container", "source", "least_db"),
+    [
+        ("ts", {}, EXACT_DB),
+        ("mp4", {"gop": 5}, EXACT_DB),
+        ("ts", {"frames": 1}, EXACT_DB),
+        ("ts", {"start_s": 95_000}, EXACT_DB),
+        ("mp4", {"codec": "hevc"}, EXACT_DB),
+        ("ts", {"codec": "hevc", "pix_fmt": "yuv420p10le"}, 45),  # swscale dithers.
+        ("mkv", {"codec": "vp9"}, EXACT_DB),
+        ("mkv", {"codec": "vp9", "size": (321, 181)}, 30),
+        ("ts", {"codec": "mpeg2"}, 45),  # Its inverse transform is not exactly specified.
+    ],
+    ids=str,
+)
+def test_it_decodes_what_software_does_and_again_after_a_flush(on_gpu, container, source, least_db):
+    data = clip(container, **{"frames": 10} | source)
+    for ours in on_gpu(rig.scale, [data, data], [SIZE]):
+        assert rig.worst_psnr_db(ours, in_software(data)) >= least_db
+
+
+def test_a_stream_with_many_reference_frames_follows_one_with_few(on_gpu):
+    few = clip(frames=4, bframes=0, options={"x264-params": "ref=1"})
+    many = clip(frames=40, noise=8, options={"x264-params": "ref=16:bframes=5"})
+    results = on_gpu(rig.scale, [few, many, few], [SIZE])
+    for data, ours in zip([few, many, few], results, strict=True):
+        assert rig.worst_psnr_db(ours, in_software(data)) >= EXACT_DB
+
+
+@pytest.mark.parametrize("size", [(256, 144), (640, 360), (320, 184)])
+def test_another_size_is_left_to_software_and_the_session_goes_on(on_gpu, size):
+    usual, other = clip(frames=4), clip(frames=4, first=4, size=size)
+    _, between, inside, after = on_gpu(rig.scale, [usual, other, usual + other, usual], [SIZE])
+    assert between.fault is inside.fault is Fault.NEEDS_SOFTWARE
+    assert "{}x{}".format(*size) in inside.detail
+    assert rig.worst_psnr_db(after, in_software(usual)) >= EXACT_DB
+
+
+def test_frames_before_the_first_keyframe_are_skipped(on_gpu):
+    data = media.remux(clip(frames=10, gop=5, bframes=0), keep=lambda packet, index: index >= 2)
+    _, ours = on_gpu(rig.scale, [clip(), data], [SIZE])
+    assert len(ours) == 5
+
+
+def _after_an_early_stop(first, second):
+    shape = rig.shape_of(first, [SIZE])
+    with rig.session(shape) as stages:
+        rig.pictures(stages, first, shape, most=3)
+        return rig.pictures(stages, second, shape)
+
+
+def test_a_segment_that_stops_early_leaves_no_frame_behind(on_gpu):
+    second = clip(first=100, frames=5)
+    ours = on_gpu(_after_an_early_stop, clip(), second)
+    assert rig.worst_psnr_db(ours, in_software(second)) >= EXACT_DB
+
+
+def without_later_slices(data):
+    """Turns all but each picture's first slice into filler, so that a decoder must conceal."""
+    data, start = bytearray(data), 0
+    while (start := data.find(b"\0\0\1", start) + 3) > 2:
+        is_slice, is_first = data[start] in (0x65, 0x41, 0x01), data[start + 1] & 0x80
+        if is_slice and not is_first:
+            data[start] = 12
+    return bytes(data)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("references", [1, 6, 16])
+def test_a_damaged_picture_is_not_patched_with_another_streams(real_gpu, references):
+    settings = {"x264-params": f"slices=4:ref={references}"}
+    damaged = without_later_slices(clip(frames=30, options=settings))
+    results = [
+        real_gpu(rig.scale, [before, rig.FORGET, damaged], [SIZE])[1]
+        for before in (clip(frames=40, noise=n, options=settings) for n in (0, 60))
+    ]
+    if isinstance(results[0], WorkError):
+        assert [error.fault for error in results] == [Fault.NEEDS_SOFTWARE] * 2
+        return
+    assert rig.worst_psnr_db(*results) >= EXACT_DB
+    assert all(np.ptp(cb[-20:]) < 10 for _, [(_, cb, _)] in results[0]), "it shows colour patches"
+
+
+def test_the_decoder_that_opening_warmed_serves_the_stream(driver):
+    driver.run(rig.scale, [clip(frames=3), rig.FORGET, clip(frames=3)], [SIZE])
+    assert len(driver.calls("decoder")) == 1
