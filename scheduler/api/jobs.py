@@ -1,0 +1,211 @@
+"""The routes for file jobs."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Annotated
+
+from aiohttp import hdrs, web
+from pydantic import BaseModel, Field, StringConstraints
+
+from scheduler.api.problems import Problem, not_found
+from scheduler.api.routing import Routes, read_json
+from scheduler.errors import UserError
+from scheduler.forms import Form
+from scheduler.jobs.disk import off_loop
+from scheduler.jobs.job import Job, JobError, Order, State
+from scheduler.jobs.service import JobService
+from scheduler.jobs.view import JobView
+from scheduler.ladders import LadderSpec, parse_ladder
+from scheduler.units import AnyCase
+from workers.contract.files import MASTER_PLAYLIST, Format
+
+JOBS = web.AppKey("jobs", JobService)
+
+UPLOAD_IDLE_S = 30
+RETRY_AFTER_S = 60
+IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")
+HLS_FILE = re.compile(r"index\.m3u8|init\.mp4|\d{1,9}\.(ts|m4s)")
+MEDIA_TYPES = {
+    ".mp4": "video/mp4",
+    ".m4s": "video/mp4",
+    ".ts": "video/mp2t",
+    ".m3u8": "application/vnd.apple.mpegurl",
+}
+STATUS = {
+    "host_not_allowed": 403,
+    "path_not_allowed": 403,
+    "idempotency_conflict": 409,
+    "too_large": 413,
+    "queue_full": 429,
+}
+
+Address = Annotated[str, StringConstraints(min_length=1, max_length=8192)]
+
+routes = Routes()
+
+
+class JobOptions(Form):
+    ladder: LadderSpec | None = None
+    format: AnyCase[Format] = "mp4"
+    priority: int = Field(default=0, ge=-1000, le=1000, description="The higher, the sooner.")
+    webhook: Address | None = Field(default=None, description="Is sent the job when it ends.")
+    output: Address | None = Field(default=None, description="A folder under `--output-root`.")
+
+    def order(self, source: str | None) -> Order:
+        ladder = parse_ladder(self.ladder)
+        if self.format == "hls" and MASTER_PLAYLIST in (r.name.lower() for r in ladder.renditions):
+            raise UserError(f"a rendition can't be named {MASTER_PLAYLIST}")
+        return Order(
+            input=source,
+            output=Path(self.output) if self.output else None,
+            ladder=ladder,
+            format=self.format,
+            priority=self.priority,
+            webhook=self.webhook,
+        )
+
+
+class UploadOptions(JobOptions):
+    ladder: str | None = None
+
+
+class JobRequest(JobOptions):
+    input: Address = Field(description="A path under `--input-root`, or a URL.")
+
+
+class JobFilter(Form):
+    state: AnyCase[State] | None = None
+    limit: int = Field(default=100, ge=1, le=1000)
+    cursor: int | None = Field(default=None, ge=1, lt=2**63, description="A `next_cursor`.")
+
+
+class JobPage(BaseModel):
+    jobs: list[JobView] = Field(description="The newest first.")
+    next_cursor: str | None = Field(description="Null on the last page.")
+    counts: dict[State, int] = Field(description="Of all jobs, whatever the filter.")
+
+
+@routes.add(
+    "POST",
+    "/v1/jobs",
+    status=202,
+    takes={"application/octet-stream": None, "application/json": JobRequest},
+)
+async def submit_job(request: web.Request, query: UploadOptions) -> JobView:
+    """Queues a file: the body itself, or the path or URL that a JSON body names.
+
+    A request repeated with the same `Idempotency-Key` header gives the same job.
+    """
+    service, origin = request.app[JOBS], _origin(request)
+    key = request.headers.get("Idempotency-Key")
+    if key is not None and not IDEMPOTENCY_KEY.fullmatch(key):
+        raise UserError("an Idempotency-Key is 1 to 255 printable ASCII characters")
+    try:
+        if request.content_type == "application/json":
+            body = await read_json(request, JobRequest)
+            unset = query.model_dump(include=query.model_fields_set - body.model_fields_set)
+            order = body.model_copy(update=unset).order(body.input)
+            job = await service.submit(order, origin=origin, idempotency_key=key)
+        else:
+            job = await service.upload(
+                query.order(None),
+                _file_in(request),
+                request.content_length,
+                origin=origin,
+                idempotency_key=key,
+            )
+    except JobError as error:
+        status = STATUS.get(error.code, 400)
+        raise Problem(status, error.code, error.detail, RETRY_AFTER_S) from None
+    return JobView.of(job, origin)
+
+
+@routes.add("GET", "/v1/jobs")
+async def list_jobs(request: web.Request, query: JobFilter) -> JobPage:
+    """Lists jobs, a page at a time."""
+    store, origin = request.app[JOBS].store, _origin(request)
+    jobs, cursor = await store.page(query.state, query.cursor, query.limit)
+    return JobPage(
+        jobs=await asyncio.to_thread(lambda: [JobView.of(job, origin) for job in jobs]),
+        next_cursor=str(cursor) if cursor else None,
+        counts=await store.counts(),
+    )
+
+
+@routes.add("GET", "/v1/jobs/{id}")
+async def show_job(request: web.Request) -> JobView:
+    """Shows a job's state, progress and outputs."""
+    return JobView.of(await _job(request), _origin(request))
+
+
+@routes.add("DELETE", "/v1/jobs/{id}")
+async def delete_job(request: web.Request) -> JobView:
+    """Cancels a job, or removes a finished one with its outputs. Gives the job as it ended."""
+    service, job = request.app[JOBS], await _job(request)
+    if job.finished:
+        await service.remove(job)
+    else:
+        cancelled = await asyncio.shield(service.cancel(job.id))
+        # If it finished in this very moment it stays, since the caller meant only to stop it.
+        job = cancelled or await _job(request)
+    return JobView.of(job, _origin(request))
+
+
+@routes.add(
+    "GET",
+    "/v1/jobs/{id}/outputs/{file}",
+    "/v1/jobs/{id}/outputs/{rendition}/{file}",
+    gives=tuple(sorted(set(MEDIA_TYPES.values()))),
+)
+async def download_output(request: web.Request) -> web.StreamResponse:
+    """Gives one of a job's files, or a range of it."""
+    job = await _job(request)
+    rendition, file = request.match_info.get("rendition"), request.match_info["file"]
+    name = f"{rendition}/{file}" if rendition else file
+    path = request.app[JOBS].folders.destination(job) / name
+    if not _is_output(job, rendition, file) or not await off_loop(path.is_file):
+        raise not_found("output", name)
+    return web.FileResponse(path, headers={hdrs.CONTENT_TYPE: MEDIA_TYPES[path.suffix]})
+
+
+def _is_output(job: Job, rendition: str | None, file: str) -> bool:
+    """Only names that the job made are served, whatever else its folder holds."""
+    if job.order.format == "mp4":
+        return rendition is None and file in (made.file for made in job.outputs)
+    if rendition is None:
+        return file == MASTER_PLAYLIST and bool(job.outputs)
+    return rendition in (made.rendition for made in job.outputs) and bool(HLS_FILE.fullmatch(file))
+
+
+async def _job(request: web.Request) -> Job:
+    job_id = request.match_info["id"]
+    job = await request.app[JOBS].store.get(job_id) if job_id.isascii() else None
+    if job is None:
+        raise not_found("job", job_id)
+    return job
+
+
+def _origin(request: web.Request) -> str:
+    return str(request.url.origin())
+
+
+def _file_in(request: web.Request) -> AsyncIterator[bytes]:
+    if request.content_type.startswith("multipart/"):
+        raise UserError("send the file itself as the body, not a form: curl -T FILE -X POST URL")
+    if not request.body_exists:
+        raise UserError("the body is empty: send a file, or JSON with an input")
+    return _pieces(request)
+
+
+async def _pieces(request: web.Request) -> AsyncIterator[bytes]:
+    while True:
+        try:
+            async with asyncio.timeout(UPLOAD_IDLE_S):
+                piece = await request.content.readany()
+        except TimeoutError:
+            raise Problem(408, "slow_upload", f"nothing came for {UPLOAD_IDLE_S} s") from None
+        if not piece:
+            return
+        yield piece

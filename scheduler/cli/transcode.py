@@ -1,0 +1,224 @@
+"""`warmlane transcode`: files to renditions, as jobs on a daemon of its own or another."""
+
+import asyncio
+import re
+import secrets
+import signal
+import time
+from collections import Counter
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, get_args
+
+import typer
+from rich.console import Console
+from rich.progress import Progress, TaskID
+from rich.text import Text
+from yarl import URL
+
+from scheduler.cli.client import ApiError, Client, private_daemon
+from scheduler.cli.transcode_files import Item, find_items, scratch_folder
+from scheduler.errors import UserError, unknown
+from scheduler.jobs.disk import off_loop, remove
+from scheduler.jobs.view import JobView
+from scheduler.ladders import parse_ladder
+from workers.contract.files import MASTER_PLAYLIST, Format, sync
+
+FILES_AT_ONCE = 16
+TRANSFERS_AT_ONCE = 3
+POLL_S = 0.2
+RECONNECT_FOR_S = 60
+DOWNLOAD_BYTES = 1 << 20
+INTERRUPTED = 130
+PLAYLIST_FILE = re.compile(r'^(?:#EXT-X-MAP:URI=")?(\w+\.\w+)"?$', re.MULTILINE)
+OUTPUT_FILE = re.compile(r"/outputs/((?:\w[^/]*/)?\w[^/]*)$")
+
+
+def transcode(
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files and folders.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Gets a folder for each input.")
+    ],
+    ladder: Annotated[
+        str | None, typer.Option(help="Renditions with commas between, or JSON.")
+    ] = None,
+    format: Annotated[str, typer.Option(help="mp4 or hls.")] = "mp4",
+    server: Annotated[
+        str | None, typer.Option(metavar="URL", help="A daemon to use instead of a private one.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Transcode finished files again.")
+    ] = False,
+    priority: Annotated[int, typer.Option(help="On a server: the higher, the sooner.")] = 0,
+    devices: Annotated[
+        str | None, typer.Option(help="For the private daemon, as in serve.")
+    ] = None,
+) -> None:
+    """Transcode files, and the video files in folders."""
+    formats: dict[str, Format] = {name: name for name in get_args(Format)}
+    if (kind := formats.get(format.strip().lower())) is None:
+        raise unknown("format", format, formats)
+    output, renditions = output.expanduser(), parse_ladder(ladder)
+    items = find_items(inputs, output)
+    wanted = [item for item in items if overwrite or not item.is_done(output, renditions, kind)]
+    options = {"format": kind, "priority": str(priority), **({"ladder": ladder} if ladder else {})}
+    console, began = Console(highlight=False, soft_wrap=True), time.monotonic()
+    tally = Counter(skipped=len(items) - len(wanted))
+    if wanted:
+        with scratch_folder(output) as scratch, Progress(console=console, transient=True) as bars:
+            batch = _Batch(output, scratch, options, server is not None, bars, tally)
+            try:
+                asyncio.run(batch.run(_daemon(server, scratch, devices), wanted))
+            except (KeyboardInterrupt, asyncio.CancelledError):
+                raise typer.Exit(INTERRUPTED) from None
+    console.print(
+        f"{tally['done']} transcoded, {tally['skipped']} skipped as finished,"
+        f" {tally['failed']} failed, in {time.monotonic() - began:.1f} s"
+    )
+    raise typer.Exit(1 if tally["failed"] else 0)
+
+
+def _daemon(
+    server: str | None, scratch: Path, devices: str | None
+) -> AbstractAsyncContextManager[Client]:
+    if server is not None:
+        return Client(server)
+    return private_daemon(
+        state_dir=scratch / "state",
+        input_root=Path(scratch.anchor),
+        token=secrets.token_urlsafe(),  # It reads any file, so no one else may use it.
+        job_retention_size="1EB",
+        **({"devices": devices} if devices else {}),
+    )
+
+
+class _FileFailed(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class _Batch:
+    output: Path
+    scratch: Path
+    options: dict[str, str]
+    remote: bool
+    bars: Progress
+    tally: Counter[str]
+    _transfers: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(TRANSFERS_AT_ONCE)
+    )
+
+    async def run(self, daemon: AbstractAsyncContextManager[Client], items: list[Item]) -> None:
+        if task := asyncio.current_task():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        total = self.bars.add_task(f"{len(items)} files", total=len(items), visible=len(items) > 1)
+        waiting = iter(items)
+
+        async def work(client: Client) -> None:
+            for item in waiting:
+                await self._report_on(client, item)
+                self.bars.advance(total)
+
+        async with daemon as client:
+            async with client.request("GET", "/v1/jobs", params={"limit": 1}):
+                pass  # A wrong address or token is told at once, not after an upload.
+            try:
+                async with asyncio.TaskGroup() as group:
+                    for _ in range(FILES_AT_ONCE):
+                        group.create_task(work(client))
+            except* UserError as errors:
+                raise errors.exceptions[0] from None
+
+    async def _report_on(self, client: Client, item: Item) -> None:
+        name = str(item.name).encode(errors="replace").decode()
+        bar = self.bars.add_task(Text(name).markup, total=1)
+        try:
+            job = await self._transcode(client, item, bar)
+        except (_FileFailed, ApiError, OSError) as error:
+            self.tally["failed"] += 1
+            line = Text.assemble(("failed", "red"), f" {name}: {error}")
+        else:
+            self.tally["done"] += 1
+            line = Text.assemble(("done", "green"), f"   {name}: ")
+            line.append(", ".join(output.rendition for output in job.outputs))
+            line.append("".join(f"\n       dropped {warning}" for warning in job.warnings))
+        self.bars.remove_task(bar)
+        self.bars.console.print(line)
+
+    async def _transcode(self, client: Client, item: Item, bar: TaskID) -> JobView:
+        job = await self._submit(client, item)
+        try:
+            while job.state in ("queued", "running"):
+                await asyncio.sleep(POLL_S)
+                job = await _poll(client, job)
+                self.bars.update(bar, completed=job.progress)
+            if job.state != "succeeded":
+                raise _FileFailed(job.error.detail if job.error else "its job was cancelled")
+            async with self._transfers:
+                await self._collect(client, job, self.output / item.name)
+            return job
+        finally:
+            with suppress(UserError):  # Cancels it if we were interrupted, or frees its outputs.
+                await client.call(JobView, "DELETE", f"/v1/jobs/{job.id}")
+
+    async def _submit(self, client: Client, item: Item) -> JobView:
+        path = str(item.source)
+        if not self.remote and path.isprintable():  # JSON can't hold a name that isn't text.
+            body = {"input": path, **self.options}
+            return await client.call(JobView, "POST", "/v1/jobs", json=body)
+        async with self._transfers:
+            with item.source.open("rb") as file:
+                headers = {"Content-Type": "application/octet-stream"}
+                return await client.call(
+                    JobView, "POST", "/v1/jobs", data=file, params=self.options, headers=headers
+                )
+
+    async def _collect(self, client: Client, job: JobView, folder: Path) -> None:
+        """Downloads everything first, so that no name appears unless its file is whole."""
+        staging = self.scratch / secrets.token_hex(8)
+        names: list[str] = []
+        try:
+            for output in job.outputs:
+                if not (found := OUTPUT_FILE.search(URL(output.url).path)):
+                    raise _FileFailed(f"the server gave {output.url!r} as an output")
+                name = found[1]
+                await _download(client, job, name, staging)
+                if job.format == "hls":
+                    for file in PLAYLIST_FILE.findall((staging / name).read_text()):
+                        names.append(f"{Path(name).parent}/{file}")
+                        await _download(client, job, names[-1], staging)
+                names.append(name)
+            if job.format == "hls":
+                names.append(MASTER_PLAYLIST)
+                await _download(client, job, MASTER_PLAYLIST, staging)
+            await off_loop(_put_in_place, staging, names, folder)
+        finally:
+            await off_loop(remove, staging)
+
+
+async def _poll(client: Client, job: JobView) -> JobView:
+    """Waits out a server's restart, since the job survives it."""
+    deadline = time.monotonic() + RECONNECT_FOR_S
+    while True:
+        try:
+            return await client.call(JobView, "GET", f"/v1/jobs/{job.id}")
+        except UserError as error:
+            if isinstance(error, ApiError) or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(1)
+
+
+async def _download(client: Client, job: JobView, name: str, folder: Path) -> None:
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    async with client.request("GET", f"/v1/jobs/{job.id}/outputs/{name}") as response:
+        with (folder / name).open("wb") as file:
+            async for piece in response.content.iter_chunked(DOWNLOAD_BYTES):
+                await off_loop(file.write, piece)
+
+
+def _put_in_place(staging: Path, names: list[str], folder: Path) -> None:
+    for name in names:
+        sync(staging / name)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (staging / name).replace(folder / name)

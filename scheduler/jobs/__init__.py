@@ -1,0 +1,1 @@
+"""The durable queue of file jobs. `service.JobService` is the way in."""

@@ -1,0 +1,87 @@
+"""Which paths and hosts a job may name. Checked when it is submitted, and again when it runs."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from string import punctuation
+from urllib.parse import quote
+
+from yarl import URL
+
+from scheduler.jobs.job import JobError, Order
+
+HOST = re.compile(r"[\w.:-]+", re.ASCII)
+
+
+def is_url(text: str) -> bool:
+    return "://" in text
+
+
+def allowed_url(text: str, hosts: Sequence[str], base: URL | None = None) -> URL:
+    try:
+        # Escapes stay as they were written, since spelling them afresh breaks a signed URL.
+        url = URL(quote(text.strip(), safe=punctuation), encoded=True)
+        url = base.join(url) if base else url
+        host, port = url.host, url.port
+    except ValueError as error:
+        raise JobError("bad_request", f"{text!r} is not a URL: {error}") from None
+    if url.scheme not in ("http", "https") or not host:
+        raise JobError("bad_request", f"{text!r} is not an http or https URL")
+    if not HOST.fullmatch(url.raw_host or ""):
+        raise JobError("bad_request", f"{text!r} has no plain ASCII host name or address")
+    for rule in map(host_rule, hosts):
+        if fnmatchcase(host.lower(), rule.host or "") and rule.explicit_port in (None, port):
+            return url
+    detail = f"{url.host_subcomponent}:{port} is not allowed; name it with --allow-host"
+    raise JobError("host_not_allowed", detail)
+
+
+def host_rule(text: str) -> URL:
+    """Reads `host`, `host:port` or `*.domain`, or takes the host and port of a pasted URL."""
+    text = text.strip()
+    if text.count(":") > 1 and not is_url(text) and not text.startswith("["):
+        text = f"[{text}]"  # A bare IPv6 address.
+    rule = URL(text if is_url(text) else f"//{text}")
+    if not rule.host:
+        raise ValueError(f"{text!r} is not a host, or a host and a port")
+    return rule
+
+
+def allowed_input(text: str, root: Path | None) -> Path:
+    path = _under(root, text, "--input-root")
+    if not path.is_file():
+        raise JobError("input_not_found", f"there is no file at {text!r}")
+    return path
+
+
+def allowed_output(text: str, root: Path | None) -> Path:
+    path = _under(root, text, "--output-root")
+    if any(place.is_file() for place in (path, *path.parents)):
+        raise JobError("bad_request", f"output {text!r} must be a folder, but a file is in the way")
+    return path
+
+
+def _under(root: Path | None, text: str, flag: str) -> Path:
+    """Links are followed first, so that none leads out of the root."""
+    if root is None:
+        raise JobError("path_not_allowed", f"{text!r} is a path, and the daemon has no {flag}")
+    try:
+        path = (root / text).resolve()
+        if not path.is_relative_to(root.resolve()):
+            raise JobError("path_not_allowed", f"{text!r} is outside the daemon's {flag}")
+        path.exists()  # Raises for a name too long, or a folder that may not be entered.
+    except (OSError, ValueError, RuntimeError) as error:
+        raise JobError("bad_request", f"{text!r} is not a usable path: {error}") from None
+    return path
+
+
+def refuse_overwriting(source: Path, order: Order) -> None:
+    """Raises if one of the job's outputs could land on its own input."""
+    if order.output is None:
+        return
+    for rendition in order.ladder.renditions:
+        target = order.output / rendition.name
+        if source == Path(f"{target}.mp4") or (order.format == "hls" and source.parent == target):
+            detail = f"rendition {rendition.name!r} would overwrite the input; name another output"
+            raise JobError("bad_request", detail)

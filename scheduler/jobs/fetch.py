@@ -1,0 +1,76 @@
+"""Downloads a job's input, following redirects by hand so that each one's host is checked."""
+
+import asyncio
+from http import HTTPStatus
+from pathlib import Path
+
+import aiohttp
+from yarl import URL
+
+from scheduler.jobs.access import allowed_url
+from scheduler.jobs.disk import receive
+from scheduler.jobs.job import JobError
+from scheduler.jobs.settings import JobSettings
+
+MAX_REDIRECTS = 10
+REDIRECTS = (301, 302, 303, 307, 308)
+RETRY_AFTER_S = (0.5, 2)
+TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=30)
+PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+async def fetch(http: aiohttp.ClientSession, url: str, path: Path, settings: JobSettings) -> None:
+    for pause_s in (*RETRY_AFTER_S, None):
+        try:
+            return await _download(http, url, path, settings)
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            if pause_s is None or _is_final(error):
+                detail = f"can't fetch {without_secrets(url)}: {describe(error)}"
+                raise JobError("input_unreachable", detail) from None
+            await asyncio.sleep(pause_s)
+    return None
+
+
+def without_secrets(url: str) -> str:
+    """Passwords and signed queries stay out of listings, errors and logs."""
+    return str(URL(url).with_user(None).with_query(None))
+
+
+def describe(error: Exception) -> str:
+    match error:
+        case aiohttp.ClientResponseError(status=status):
+            return f"the server answered {status}"
+        case TimeoutError():
+            return "the server didn't answer in time"
+        case aiohttp.ClientPayloadError():
+            return "the connection broke before the end of the file"
+        case aiohttp.ClientConnectorError(host=host, port=port, os_error=cause):
+            return f"can't connect to {host}:{port} ({cause.strerror or cause})"
+    return str(error) or type(error).__name__
+
+
+async def _download(
+    http: aiohttp.ClientSession, text: str, path: Path, settings: JobSettings
+) -> None:
+    url = allowed_url(text, settings.allow_host)
+    for _ in range(MAX_REDIRECTS + 1):
+        async with http.get(url, allow_redirects=False, timeout=TIMEOUT) as reply:
+            reply.raise_for_status()
+            if reply.status not in REDIRECTS:
+                await receive(
+                    reply.content.iter_any(),
+                    path,
+                    reply.content_length,
+                    limit=settings.max_file_size,
+                    reserve=settings.min_free_disk,
+                )
+                return
+            url = allowed_url(reply.headers.get("Location", ""), settings.allow_host, base=url)
+    detail = f"{without_secrets(text)} redirects more than {MAX_REDIRECTS} times"
+    raise JobError("input_unreachable", detail)
+
+
+def _is_final(error: Exception) -> bool:
+    if not isinstance(error, aiohttp.ClientResponseError):
+        return False
+    return error.status < HTTPStatus.INTERNAL_SERVER_ERROR and error.status not in PASSING

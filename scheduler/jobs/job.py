@@ -1,0 +1,106 @@
+"""A job as it is stored. Old records must always load, so a new field needs a default."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from workers.contract.files import Format, Plan
+from workers.contract.media import Ladder
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+UNFINISHED: tuple[State, ...] = ("queued", "running")
+HEAD_START_S = 60.0
+"""What one step of priority is worth in the queue."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Order(Record):
+    """What was asked for."""
+
+    input: str | None = None
+    """A URL or an absolute path; None for an upload."""
+    output: Path | None = None
+    ladder: Ladder
+    format: Format = "mp4"
+    priority: int = 0
+    webhook: str | None = None
+
+
+class Failure(Record):
+    code: str = Field(description="A stable name for the kind of failure.")
+    detail: str = Field(description="The cause, in words.")
+
+
+class Made(Record):
+    """One finished rendition."""
+
+    rendition: str
+    file: str
+    width: int
+    height: int
+
+
+class Delivery(Record):
+    """How a finished job's webhook has fared."""
+
+    state: Literal["pending", "delivered", "failed"] = "pending"
+    attempts: int = 0
+    next_attempt_at: float | None = None
+    last_error: str | None = None
+
+
+class Job(Record):
+    id: str
+    order: Order
+    origin: str
+    """The daemon's address as the submitter knew it, for the URLs in webhooks."""
+    idempotency_key: str | None = None
+    upload_sha256: str | None = None
+    state: State = "queued"
+    progress: float = 0
+    created_at: float
+    started_at: float | None = None
+    finished_at: float | None = None
+    duration_s: float | None = None
+    outputs: tuple[Made, ...] = ()
+    size_bytes: int = 0
+    warnings: tuple[str, ...] = ()
+    error: Failure | None = None
+    delivery: Delivery | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in UNFINISHED
+
+    @property
+    def rank(self) -> float:
+        """The lowest goes first. Priority is only a head start, so no job waits for ever."""
+        return self.created_at - self.order.priority * HEAD_START_S
+
+
+class Checkpoint(Record):
+    """What a running job needs, beside its workspace, to go on after a restart.
+
+    One that doesn't load costs only time: its job is split afresh.
+    """
+
+    version: Literal[1] = 1
+    source_stamp: tuple[int, int]
+    """The source's size and modification time when it was split."""
+    plan: Plan
+    encoder: str | None = None
+    """The kind that made the first chunk, and so must make them all."""
+
+
+class JobError(Exception):
+    """Refuses a request about a job, or fails a job. `code` is one of the API's error codes."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.detail = detail

@@ -1,0 +1,111 @@
+"""Starts queued jobs as the fleet has use for them, and records how each one ends."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+
+from scheduler.jobs.disk import off_loop
+from scheduler.jobs.job import Failure, Job, JobError
+from scheduler.jobs.run import Run, Tools
+from scheduler.runtime.fleet import Rejected
+from scheduler.runtime.tasks import Tasks
+from workers.contract.faults import Fault, WorkError
+from workers.contract.files import is_disk_full
+
+log = logging.getLogger(__name__)
+
+MAX_RUNNING = 256
+WRITE_AGAIN_S = 2
+
+
+class Queue:
+    def __init__(self, tools: Tools, tasks: Tasks, on_finished: Callable[[], None]) -> None:
+        self._tools = tools
+        self._tasks = tasks
+        self._on_finished = on_finished
+        self._running: dict[str, tuple[Run, asyncio.Task[None]]] = {}
+        self._changed = asyncio.Event()
+        self._turn = asyncio.Lock()  # So that a job isn't cancelled halfway through starting.
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    async def run(self) -> None:
+        store = self._tools.store
+        while True:
+            self._changed.clear()
+            job = await store.next_queued()
+            if job is None or not self._has_use_for(job):
+                await self._changed.wait()
+                continue
+            started_at = job.started_at or time.time()
+            async with self._turn:
+                if job := await store.advance(job.id, state="running", started_at=started_at):
+                    run = Run(job, self._tools, self.wake)
+                    self._running[job.id] = run, self._tasks.start(self._see_through(run))
+
+    async def cancel(self, job_id: str) -> Job | None:
+        """Gives None if the job had already finished."""
+        async with self._turn:
+            job = await self._tools.store.advance(job_id, state="cancelled")
+        if job is not None:
+            if running := self._running.pop(job_id, None):
+                running[1].cancel()
+                await asyncio.wait([running[1]])
+            await self._close(job)
+        return job
+
+    def _has_use_for(self, job: Job) -> bool:
+        """Whether the jobs ahead of it leave room. So an urgent one never waits for a long one."""
+        ahead = sum(run.demand for run, _ in self._running.values() if run.job.rank <= job.rank)
+        return ahead < self._tools.slots.capacity() and len(self._running) < MAX_RUNNING
+
+    async def _see_through(self, run: Run) -> None:
+        job = run.job
+        try:
+            results = await run.carry_out()
+            ended = await self._tools.store.advance(job.id, state="succeeded", **results)
+        except Exception as error:
+            ended = await self._fail(job, error)
+        if ended:
+            await self._close(ended)
+        self._running.pop(job.id, None)
+        self.wake()
+
+    async def _fail(self, job: Job, error: Exception) -> Job | None:
+        failure = _as_failure(error)
+        trace = error if failure.code == Fault.INTERNAL else None
+        log.warning("job %s failed: %s", job.id, failure.detail, exc_info=trace)
+        while True:
+            try:
+                return await self._tools.store.advance(job.id, state="failed", error=failure)
+            except sqlite3.OperationalError:  # No room even for that, until its files are gone.
+                await off_loop(self._tools.folders.tidy, job)
+                await asyncio.sleep(WRITE_AGAIN_S)
+
+    async def _close(self, job: Job) -> None:
+        self._tools.fleet.end_job(job.id)
+        await off_loop(self._tools.folders.tidy, job)
+        self._on_finished()
+        self.wake()
+
+
+def _as_failure(error: BaseException) -> Failure:
+    match error:
+        case BaseExceptionGroup():
+            return _as_failure(error.exceptions[0])
+        case JobError():
+            return Failure(code=error.code, detail=error.detail)
+        case Rejected():
+            return Failure(code=error.refusal, detail=error.detail)
+        case WorkError():
+            return Failure(code=error.fault, detail=error.detail)
+        case sqlite3.Error(sqlite_errorcode=sqlite3.SQLITE_FULL):
+            return Failure(code=Fault.NO_DISK, detail="the state directory's disk is full")
+        case OSError() if is_disk_full(error):
+            return Failure(code=Fault.NO_DISK, detail=f"the disk is full: {error.strerror}")
+        case OSError():
+            return Failure(code="file_error", detail=f"{error.strerror}: {error.filename!r}")
+    return Failure(code=Fault.INTERNAL, detail="the daemon met a fault of its own; see its log")

@@ -1,0 +1,191 @@
+"""What the API can do with jobs, and the background work that it takes."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import AsyncIterable, Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+import aiohttp
+
+from scheduler.jobs import access
+from scheduler.jobs.disk import Folders, off_loop, receive
+from scheduler.jobs.job import UNFINISHED, Job, Order
+from scheduler.jobs.queue import Queue
+from scheduler.jobs.run import Tools
+from scheduler.jobs.settings import JobSettings
+from scheduler.jobs.signing import signing_key, stored_secret
+from scheduler.jobs.slots import Slots
+from scheduler.jobs.store import Store
+from scheduler.jobs.webhooks import Webhooks
+from scheduler.runtime.fleet import Fleet
+from scheduler.runtime.tasks import Tasks
+from workers.contract.files import require_space
+
+log = logging.getLogger(__name__)
+
+CHUNKS_PER_DEVICE = 16
+SECONDS_PER_DAY = 86_400
+EXPIRE_EVERY_S = 60
+EXPIRE_BATCH = 100
+RESTART_AFTER_S = 5
+
+
+class JobService:
+    """Leaving it stops at once. Unfinished jobs go on when it is next entered."""
+
+    def __init__(self, settings: JobSettings, state_dir: Path, fleet: Fleet) -> None:
+        self.store = Store(state_dir / "jobs.db")
+        self.folders = Folders(state_dir)
+        self._settings = settings
+        self._state_dir = state_dir
+        self._fleet = fleet
+        self._finished = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.store)
+            await self._clear_strays()
+            http = await stack.enter_async_context(_http_client())
+            slots = Slots(lambda: CHUNKS_PER_DEVICE * max(1, len(self._fleet.core.devices())))
+            tools = Tools(self._settings, self.store, self.folders, self._fleet, http, slots)
+            self._webhooks = Webhooks(self.store, http, self._settings, await self._webhook_key())
+            tasks = Tasks()
+            self._queue = Queue(tools, tasks, self._job_finished)
+            stack.push_async_callback(tasks.close)
+            for loop in (self._queue.run, self._webhooks.run, self._expire):
+                tasks.start(_keep_going(loop))
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def submit(self, order: Order, *, origin: str, idempotency_key: str | None) -> Job:
+        """For an input that is a path or a URL. Returns once the job is safely on disk."""
+        order = await off_loop(self._checked, order)
+        await off_loop(require_space, self._state_dir, self._settings.min_free_disk)
+        return await self._add(_new_id(), order, origin, idempotency_key, None)
+
+    async def upload(
+        self,
+        order: Order,
+        body: AsyncIterable[bytes],
+        size_bytes: int | None,
+        *,
+        origin: str,
+        idempotency_key: str | None,
+    ) -> Job:
+        order = await off_loop(self._checked, order)
+        job_id, settings = _new_id(), self._settings
+        try:
+            sha256 = await receive(
+                body,
+                self.folders.source(job_id),
+                size_bytes,
+                limit=settings.max_file_size,
+                reserve=settings.min_free_disk,
+            )
+            return await self._add(job_id, order, origin, idempotency_key, sha256)
+        finally:
+            if await self.store.get(job_id) is None:  # Refused, cut short, or sent before.
+                await off_loop(self.folders.erase, job_id)
+
+    async def cancel(self, job_id: str) -> Job | None:
+        """Gives None if the job had already finished."""
+        return await self._queue.cancel(job_id)
+
+    async def remove(self, job: Job) -> None:
+        """Forgets a finished job. Outputs in a folder that it named are the user's, and stay."""
+        await self.store.remove(job.id)
+        await off_loop(self.folders.erase, job.id)
+
+    def _checked(self, order: Order) -> Order:
+        """The order with its paths made absolute."""
+        settings = self._settings
+        if order.webhook is not None:
+            access.allowed_url(order.webhook, settings.allow_host)
+        if order.output is not None:
+            output = access.allowed_output(str(order.output), settings.output_root)
+            order = order.model_copy(update={"output": output})
+        if order.input is not None and access.is_url(order.input):
+            access.allowed_url(order.input, settings.allow_host)
+        elif order.input is not None:
+            source = access.allowed_input(order.input, settings.input_root)
+            access.refuse_overwriting(source, order)
+            order = order.model_copy(update={"input": str(source)})
+        return order
+
+    async def _add(
+        self, job_id: str, order: Order, origin: str, key: str | None, sha256: str | None
+    ) -> Job:
+        job = Job(
+            id=job_id,
+            order=order,
+            origin=origin,
+            idempotency_key=key,
+            upload_sha256=sha256,
+            created_at=time.time(),
+        )
+        try:
+            return await self.store.add(job, self._settings.max_queued_jobs)
+        finally:
+            self._queue.wake()
+
+    def _job_finished(self) -> None:
+        self._webhooks.wake()
+        self._finished.set()
+
+    async def _clear_strays(self) -> None:
+        await off_loop(self.folders.create)
+        unfinished, succeeded = await self.store.ids(*UNFINISHED), await self.store.ids("succeeded")
+        for job_id in await off_loop(self.folders.strays, unfinished, succeeded):
+            if job := await self.store.get(job_id):
+                await off_loop(self.folders.tidy, job)
+            else:
+                await off_loop(self.folders.erase, job_id)
+
+    async def _webhook_key(self) -> bytes:
+        if secret := self._settings.webhook_secret:
+            return signing_key(secret.get_secret_value())
+        return signing_key(await off_loop(stored_secret, self._state_dir / "webhook-secret"))
+
+    async def _expire(self) -> None:
+        retention_s = self._settings.job_retention_days * SECONDS_PER_DAY
+        while True:
+            self._finished.clear()
+            expired = await self.store.finished_before(time.time() - retention_s, EXPIRE_BATCH)
+            expired += await self.store.beyond(self._settings.job_retention_size, EXPIRE_BATCH)
+            for job in expired:
+                await self.remove(job)
+            if not expired:
+                await asyncio.sleep(1)  # Adding up the sizes for each of many clips is waste.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(EXPIRE_EVERY_S, retention_s)):
+                        await self._finished.wait()
+
+
+def _new_id() -> str:
+    return secrets.token_hex(10)
+
+
+def _http_client() -> aiohttp.ClientSession:
+    """With no cookies, and no shared limit that one slow host could use up."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": "warmlane", "Accept-Encoding": "identity"},
+    )
+
+
+async def _keep_going(loop: Callable[[], Awaitable[None]]) -> None:
+    """A database that can't be written for a while must not end a loop for good."""
+    while True:
+        try:
+            await loop()
+        except Exception:
+            log.exception("the job service met a fault, and will try again")
+            await asyncio.sleep(RESTART_AFTER_S)

@@ -1,0 +1,197 @@
+"""The jobs' database. Every query uses an index, so a long queue slows none of them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from scheduler.jobs.job import Delivery, Job, JobError, State
+from scheduler.state import Database
+
+# A job is its JSON `record`. The other columns repeat the parts of it that are searched.
+MIGRATIONS = (
+    """
+    CREATE TABLE jobs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        idempotency_key TEXT UNIQUE,
+        state TEXT NOT NULL,
+        rank REAL NOT NULL,
+        finished_at REAL,
+        kept_bytes INTEGER NOT NULL,
+        webhook_at REAL,
+        record TEXT NOT NULL
+    );
+    CREATE INDEX by_state ON jobs (state, number);
+    CREATE INDEX by_rank ON jobs (rank) WHERE state = 'queued';
+    CREATE INDEX by_age ON jobs (finished_at) WHERE finished_at IS NOT NULL;
+    CREATE INDEX by_size ON jobs (finished_at, kept_bytes) WHERE kept_bytes > 0;
+    CREATE INDEX by_webhook ON jobs (webhook_at) WHERE webhook_at IS NOT NULL;
+
+    CREATE TABLE counts (state TEXT PRIMARY KEY, jobs INTEGER NOT NULL DEFAULT 0);
+    INSERT INTO counts (state)
+        VALUES ('queued'), ('running'), ('succeeded'), ('failed'), ('cancelled');
+    CREATE TRIGGER added AFTER INSERT ON jobs BEGIN
+        UPDATE counts SET jobs = jobs + 1 WHERE state = new.state;
+    END;
+    CREATE TRIGGER removed AFTER DELETE ON jobs BEGIN
+        UPDATE counts SET jobs = jobs - 1 WHERE state = old.state;
+    END;
+    CREATE TRIGGER moved AFTER UPDATE ON jobs WHEN old.state != new.state BEGIN
+        UPDATE counts SET jobs = jobs - 1 WHERE state = old.state;
+        UPDATE counts SET jobs = jobs + 1 WHERE state = new.state;
+    END
+    """,
+)
+COLUMNS = "id, idempotency_key, state, rank, finished_at, kept_bytes, webhook_at, record"
+VALUES = "?, ?, ?, ?, ?, ?, ?, ?"
+LAST_NUMBER = 2**63 - 1
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _transaction(
+    method: Callable[Concatenate["Store", Connection, P], T],
+) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]:
+    """Makes a method one transaction on the database's thread, where none can interleave."""
+
+    async def run(store: "Store", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await store.database.transact(lambda db: method(store, db, *args, **kwargs))
+
+    return run
+
+
+class Store:
+    database: Database
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    async def __aenter__(self) -> Self:
+        self.database = await asyncio.to_thread(Database, self._path, MIGRATIONS)
+        await self._requeue_interrupted()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.database.close)
+
+    @_transaction
+    def add(self, db: Connection, job: Job, max_queued: int) -> Job:
+        """Gives the job back, or the earlier one that has its idempotency key."""
+        earlier = _one(db, "WHERE idempotency_key = ?", job.idempotency_key)
+        if earlier is None:
+            (queued,) = db.execute("SELECT jobs FROM counts WHERE state = 'queued'").fetchone()
+            if queued >= max_queued:
+                raise JobError("queue_full", f"{queued} jobs are waiting, which is the limit")
+            db.execute(f"INSERT INTO jobs ({COLUMNS}) VALUES ({VALUES})", _row(job))
+            return job
+        if (earlier.order, earlier.upload_sha256) != (job.order, job.upload_sha256):
+            detail = f"this Idempotency-Key was used for job {earlier.id}, a different request"
+            raise JobError("idempotency_conflict", detail)
+        return earlier
+
+    @_transaction
+    def get(self, db: Connection, job_id: str) -> Job | None:
+        return _one(db, "WHERE id = ?", job_id)
+
+    @_transaction
+    def page(
+        self, db: Connection, state: State | None, before: int | None, limit: int
+    ) -> tuple[list[Job], int | None]:
+        """The newest jobs first, and the `before` of the next page if there is one."""
+        where, values = ("state = ? AND number < ?", [state]) if state else ("number < ?", [])
+        rows = db.execute(
+            f"SELECT number, record FROM jobs WHERE {where} ORDER BY number DESC LIMIT ?",
+            [*values, before or LAST_NUMBER, limit + 1],
+        ).fetchall()
+        jobs = [Job.model_validate_json(record) for _, record in rows[:limit]]
+        return jobs, rows[limit - 1][0] if len(rows) > limit else None
+
+    @_transaction
+    def next_queued(self, db: Connection) -> Job | None:
+        return _one(db, "INDEXED BY by_rank WHERE state = 'queued' ORDER BY rank LIMIT 1")
+
+    @_transaction
+    def advance(self, db: Connection, /, job_id: str, **changes: object) -> Job | None:
+        """Changes an unfinished job. Gives None if it has finished, as by being cancelled."""
+        job = _one(db, "WHERE id = ?", job_id)
+        if job is None or job.finished:
+            return None
+        changed = job.model_copy(update=changes)
+        if changed.finished:
+            now = time.time()
+            delivery = Delivery(next_attempt_at=now) if job.order.webhook else None
+            changed = changed.model_copy(update={"finished_at": now, "delivery": delivery})
+        _replace(db, changed)
+        return changed
+
+    @_transaction
+    def remove(self, db: Connection, job_id: str) -> None:
+        db.execute("DELETE FROM jobs WHERE id = ?", [job_id])
+
+    @_transaction
+    def counts(self, db: Connection) -> dict[State, int]:
+        return dict(map(tuple, db.execute("SELECT state, jobs FROM counts")))
+
+    @_transaction
+    def ids(self, db: Connection, *states: State) -> set[str]:
+        query = "SELECT id FROM jobs WHERE state = ?"
+        return {job_id for state in states for (job_id,) in db.execute(query, [state])}
+
+    @_transaction
+    def finished_before(self, db: Connection, moment: float, limit: int) -> list[Job]:
+        return _all(db, "WHERE finished_at < ? ORDER BY finished_at LIMIT ?", moment, limit)
+
+    @_transaction
+    def beyond(self, db: Connection, kept_bytes: int, limit: int) -> list[Job]:
+        """The oldest jobs that must go for the rest to fit. The newest always stays."""
+        return _all(
+            db,
+            """WHERE number IN (
+                SELECT number FROM (
+                    SELECT number, kept_bytes,
+                        sum(kept_bytes) OVER (ORDER BY finished_at DESC) AS total
+                    FROM jobs WHERE kept_bytes > 0
+                ) WHERE total > max(?, kept_bytes) ORDER BY total DESC LIMIT ?
+            )""",
+            kept_bytes,
+            limit,
+        )
+
+    @_transaction
+    def webhooks_pending(self, db: Connection, limit: int) -> list[Job]:
+        """The soonest due first."""
+        return _all(db, "WHERE webhook_at IS NOT NULL ORDER BY webhook_at LIMIT ?", limit)
+
+    @_transaction
+    def record_delivery(self, db: Connection, job_id: str, delivery: Delivery) -> None:
+        if job := _one(db, "WHERE id = ?", job_id):
+            _replace(db, job.model_copy(update={"delivery": delivery}))
+
+    @_transaction
+    def _requeue_interrupted(self, db: Connection) -> None:
+        for job in _all(db, "WHERE state = 'running'"):
+            _replace(db, job.model_copy(update={"state": "queued"}))
+
+
+def _all(db: Connection, clause: str, *values: object) -> list[Job]:
+    rows = db.execute(f"SELECT record FROM jobs {clause}", values)
+    return [Job.model_validate_json(record) for (record,) in rows]
+
+
+def _one(db: Connection, clause: str, *values: object) -> Job | None:
+    return next(iter(_all(db, clause, *values)), None)
+
+
+def _replace(db: Connection, job: Job) -> None:
+    db.execute(f"UPDATE jobs SET ({COLUMNS}) = ({VALUES}) WHERE id = ?", [*_row(job), job.id])
+
+
+def _row(job: Job) -> Sequence[object]:
+    kept_bytes = 0 if job.order.output else job.size_bytes
+    webhook_at = job.delivery.next_attempt_at if job.delivery else None
+    searched = job.id, job.idempotency_key, job.state, job.rank, job.finished_at
+    return *searched, kept_bytes, webhook_at, job.model_dump_json()

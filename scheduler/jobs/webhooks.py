@@ -1,0 +1,87 @@
+"""Tells a finished job's webhook, at least once. What is still owed is in the database."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+import aiohttp
+
+from scheduler.jobs.access import allowed_url
+from scheduler.jobs.fetch import describe, without_secrets
+from scheduler.jobs.job import Delivery, Job, JobError
+from scheduler.jobs.settings import JobSettings
+from scheduler.jobs.signing import signed_headers
+from scheduler.jobs.store import Store
+from scheduler.jobs.view import JobView
+
+log = logging.getLogger(__name__)
+
+BACKOFF_S = (1, 2, 5, 15, 60, 300, 1800, 3600, 3 * 3600, 8 * 3600, 12 * 3600)
+TIMEOUT = aiohttp.ClientTimeout(total=10)
+AT_ONCE = 64
+
+
+class Webhooks:
+    def __init__(
+        self, store: Store, http: aiohttp.ClientSession, settings: JobSettings, key: bytes
+    ) -> None:
+        self._store = store
+        self._http = http
+        self._settings = settings
+        self._key = key
+        self._changed = asyncio.Event()
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    async def run(self) -> None:
+        sending: dict[str, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as group:
+            while True:
+                self._changed.clear()
+                sending = {job_id: task for job_id, task in sending.items() if not task.done()}
+                wait_s = None
+                for job in await self._store.webhooks_pending(AT_ONCE):
+                    assert job.delivery and job.delivery.next_attempt_at
+                    if (due_in_s := job.delivery.next_attempt_at - time.time()) > 0:
+                        wait_s = due_in_s
+                        break
+                    if job.id not in sending:
+                        sending[job.id] = group.create_task(self._attempt(job, job.delivery))
+                        sending[job.id].add_done_callback(lambda _: self.wake())
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(wait_s):
+                        await self._changed.wait()
+
+    async def _attempt(self, job: Job, so_far: Delivery) -> None:
+        assert job.order.webhook
+        attempts = so_far.attempts + 1
+        error = await self._post(job, job.order.webhook)
+        if error is None:
+            outcome = Delivery(state="delivered", attempts=attempts)
+        elif attempts > len(BACKOFF_S):
+            outcome = Delivery(state="failed", attempts=attempts, last_error=error)
+            url = without_secrets(job.order.webhook)
+            log.warning("job %s: gave up on the webhook %s: %s", job.id, url, error)
+        else:
+            again_at = time.time() + BACKOFF_S[so_far.attempts]
+            outcome = Delivery(attempts=attempts, last_error=error, next_attempt_at=again_at)
+        await self._store.record_delivery(job.id, outcome)
+
+    async def _post(self, job: Job, webhook: str) -> str | None:
+        """Returns what went wrong, if anything."""
+        body = JobView.of(job, job.origin).model_dump_json().encode()
+        headers = signed_headers(self._key, job.id, int(time.time()), body)
+        try:
+            async with self._http.post(
+                allowed_url(webhook, self._settings.allow_host),
+                data=body,
+                headers={"Content-Type": "application/json", **headers},
+                allow_redirects=False,
+                timeout=TIMEOUT,
+            ) as reply:
+                accepted = 200 <= reply.status < 300
+                return None if accepted else f"the server answered {reply.status}"
+        except (aiohttp.ClientError, TimeoutError, ValueError, JobError) as error:
+            return describe(error)

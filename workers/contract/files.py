@@ -1,0 +1,158 @@
+"""Requests for long work on files, which go to a utility worker on the controller's host.
+
+A file is split into chunks. They travel to any device as bytes and come back as results, while
+the audio is made once for the whole file. Then all of it is joined.
+"""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from workers.contract.media import TICKS_PER_SECOND, Output, VideoFormat
+from workers.contract.messages import Request
+
+Format = Literal["mp4", "hls"]
+
+MASTER_PLAYLIST = "master.m3u8"
+HLS_PLAYLIST = "index.m3u8"
+"""In a folder named for its rendition."""
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """The folder that holds a job's work in progress. A file under its final name is whole."""
+
+    root: Path
+
+    @property
+    def audio(self) -> Path:
+        """Empty if none of it could be decoded."""
+        return self.root / "audio"
+
+    def piece(self, number: int) -> Path:
+        """A stretch of the video that starts with a keyframe: the input of one or more chunks."""
+        return self.root / f"{number}.piece"
+
+    def result(self, index: int) -> Path:
+        """A ZIP of MPEG-TS members, named by their outputs' indexes, with CODECS as comments.
+
+        The archive's own comment says what was dropped.
+        """
+        return self.root / f"{index}.result"
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    window: tuple[int, int]
+    """The ticks that it stands for. Its piece may hold frames outside them, as references."""
+    piece: int
+    format: int
+    """An index into the plan's `formats`."""
+
+    @property
+    def duration_s(self) -> float:
+        return (self.window[1] - self.window[0]) / TICKS_PER_SECOND
+
+
+@dataclass(frozen=True, slots=True)
+class Epoch:
+    """Where the video's timestamps were moved by one `offset`. The audio must move with them."""
+
+    part: int
+    start: int
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    source: VideoFormat
+    """The format that lasts longest, which settles the outputs' sizes."""
+    formats: tuple[VideoFormat, ...]
+    chunks: tuple[Chunk, ...]
+    frames: int
+    origin: int
+    """The tick that becomes the outputs' time zero."""
+    parts: tuple[int, ...]
+    """The offsets in the file at which its set of tracks begins anew; usually only 0."""
+    epochs: tuple[Epoch, ...]
+    has_audio: bool
+    warnings: tuple[str, ...]
+
+    @property
+    def end(self) -> int:
+        return self.chunks[-1].window[1]
+
+    @property
+    def duration_s(self) -> float:
+        return (self.end - self.origin) / TICKS_PER_SECOND
+
+
+@dataclass(frozen=True, slots=True)
+class Split(Request[Plan]):
+    """Writes the file's video to the workspace in pieces, and plans the chunks."""
+
+    source: Path
+    workspace: Workspace
+    reserve_bytes: int
+    """Fails with `NO_DISK` rather than leave less than this free."""
+
+
+@dataclass(frozen=True, slots=True)
+class MakeAudio(Request[None]):
+    """Writes the file's audio to the workspace as gapless AAC, on the chunks' timeline."""
+
+    source: Path
+    workspace: Workspace
+    plan: Plan
+
+
+@dataclass(frozen=True, slots=True)
+class Joined:
+    files: tuple[str, ...]
+    """The file to play for each output, relative to the folder."""
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Join(Request[Joined]):
+    """Makes the finished renditions in `folder`, from the workspace's results and audio."""
+
+    workspace: Workspace
+    plan: Plan
+    outputs: tuple[Output, ...]
+    format: Format
+    folder: Path
+    reserve_bytes: int
+
+
+@contextmanager
+def written(path: Path) -> Iterator[Path]:
+    """Gives a name to write to. What is written there becomes `path` once it is on the disk."""
+    partial = path.with_name(f"{path.name}.partial")
+    yield partial
+    sync(partial)
+    partial.replace(path)
+
+
+def sync(path: Path) -> None:
+    """Waits until a file, or a folder's list of names, would survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def require_space(folder: Path, size_bytes: int) -> None:
+    """Fails as a write to a full disk does, but while there is still room for everyone else."""
+    if shutil.disk_usage(folder).free < size_bytes:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -1,0 +1,58 @@
+"""HLS for VOD. FFmpeg writes each rendition's segments and playlist; the master is ours."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from workers.contract.media import Output
+
+SEGMENT_S = 2.5
+"""A segment ends at the first keyframe past each multiple of this, which every chunk has."""
+SEGMENT = re.compile(r"^#EXTINF:([\d.]+),.*\n(.+)$", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    output: Output
+    playlist: str
+    codecs: Sequence[str]
+
+
+def options(output: Output, folder: Path) -> dict[str, str]:
+    fragmented = output.rendition.codec == "hevc"  # Apple's players take no HEVC in MPEG-TS.
+    pattern = "%05d.m4s" if fragmented else "%05d.ts"
+    return {
+        "hls_playlist_type": "vod",
+        "hls_time": str(SEGMENT_S),
+        "hls_flags": "independent_segments",
+        "hls_segment_type": "fmp4" if fragmented else "mpegts",
+        "hls_segment_filename": f"{str(folder).replace('%', '%%')}/{pattern}",
+    }
+
+
+def master(folder: Path, variants: Sequence[Variant]) -> str:
+    lines = ["#EXTM3U", "#EXT-X-INDEPENDENT-SEGMENTS"]
+    for variant in variants:
+        peak, average = _bitrates(folder / variant.playlist)
+        output = variant.output
+        lines += [
+            f"#EXT-X-STREAM-INF:BANDWIDTH={peak},AVERAGE-BANDWIDTH={average},"
+            f"RESOLUTION={output.width}x{output.height},FRAME-RATE={float(output.fps):.3f},"
+            f'CODECS="{",".join(variant.codecs)}"',
+            variant.playlist,
+        ]
+    return "\n".join([*lines, ""])
+
+
+def _bitrates(playlist: Path) -> tuple[int, int]:
+    """The peak and the average, measured. As in RFC 8216, a short segment can't set the peak."""
+    segments = [
+        (8 * (playlist.parent / name).stat().st_size, max(float(seconds), 0.001))
+        for seconds, name in SEGMENT.findall(playlist.read_text())
+    ]
+    longest_s = max(seconds for _, seconds in segments)
+    peak = max(bits / max(seconds, longest_s / 2) for bits, seconds in segments)
+    average = sum(bits for bits, _ in segments) / sum(seconds for _, seconds in segments)
+    return math.ceil(max(peak, average)), math.ceil(average)

@@ -1,0 +1,118 @@
+"""Puts the chunks' results and the audio together, as fast-start MP4 or as HLS for VOD."""
+
+import heapq
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+import av
+from av.container import OutputContainer
+
+from workers import audio, demux, timeline
+from workers.contract.files import HLS_PLAYLIST, MASTER_PLAYLIST, Join, Joined, require_space
+from workers.contract.media import TICKS_PER_SECOND, Output
+from workers.errors import bad_media
+from workers.files import hls, source
+from workers.untrusted import open_media
+
+MP4_OPTIONS = {"movflags": "faststart", "movie_timescale": str(TICKS_PER_SECOND)}
+MAX_WARNINGS = 20
+
+
+def join(request: Join) -> Joined:
+    workspace, plan = request.workspace, request.plan
+    warnings, size_bytes = _survey(request)
+    sound_bytes = workspace.audio.stat().st_size if plan.has_audio else 0
+    if plan.has_audio and not sound_bytes:
+        warnings.append("the audio, which could not be decoded")
+    size_bytes += sound_bytes * len(request.outputs)
+    require_space(request.folder, request.reserve_bytes + size_bytes)
+    files, variants = [], []
+    for number, output in enumerate(request.outputs):
+        name = output.rendition.name
+        files.append(f"{name}.mp4" if request.format == "mp4" else f"{name}/{HLS_PLAYLIST}")
+        codecs = _join_one(request, number, request.folder / files[-1], bool(sound_bytes))
+        variants.append(hls.Variant(output, files[-1], codecs))
+    if request.format == "hls":
+        (request.folder / MASTER_PLAYLIST).write_text(hls.master(request.folder, variants))
+    if len(warnings) > MAX_WARNINGS:
+        warnings[MAX_WARNINGS:] = [f"and {len(warnings) - MAX_WARNINGS} more"]
+    return Joined(tuple(files), tuple(warnings))
+
+
+def _survey(request: Join) -> tuple[list[str], int]:
+    """What was dropped, and the size of all the results."""
+    warnings, size_bytes = list(request.plan.warnings), 0
+    for index, chunk in enumerate(request.plan.chunks):
+        with ZipFile(request.workspace.result(index)) as archive:
+            size_bytes += sum(member.file_size for member in archive.infolist())
+            if archive.comment:
+                at_s = (chunk.window[0] - request.plan.origin) / TICKS_PER_SECOND
+                warnings.append(f"after {at_s:.1f} s: {archive.comment.decode()}")
+    return warnings, size_bytes
+
+
+def _results(request: Join, number: int) -> Iterator[tuple[bytes, str]]:
+    """Each chunk's MPEG-TS and CODECS for one output, but for those that have no frames."""
+    for index in range(len(request.plan.chunks)):
+        with ZipFile(request.workspace.result(index)) as archive:
+            for member in archive.infolist()[number : number + 1]:
+                if member.file_size:
+                    yield archive.read(member), member.comment.decode()
+
+
+def _join_one(request: Join, number: int, path: Path, has_sound: bool) -> list[str]:
+    """Gives the names of its codecs."""
+    output, origin = request.outputs[number], request.plan.origin
+    first = next(_results(request, number), None)
+    if first is None:
+        raise bad_media(f"no picture can be decoded for rendition {output.rendition.name}")
+    codecs = [first[1]]
+    with _open(request, output, path) as muxer, ExitStack() as inputs:
+        template = inputs.enter_context(open_media(first[0])).streams.video[0]
+        video = muxer.add_stream_from_template(template, opaque=True)
+        if output.rendition.codec == "hevc":
+            video.codec_context.codec_tag = "hvc1"  # Apple's players take no other.
+        tracks = [_moved(_pictures(request, number), video, origin)]
+        if has_sound:
+            container = inputs.enter_context(open_media(request.workspace.audio))
+            sound = container.streams.audio[0]
+            codecs.append(audio.AAC_NAMES[sound.codec_context.profile or "LC"])
+            copied = muxer.add_stream_from_template(sound, opaque=True)
+            tracks.append(_moved(source.packets(container, [sound], []), copied, origin))
+        for packet in heapq.merge(*tracks, key=lambda p: timeline.ticks(p, p.dts) or 0):
+            muxer.mux_one(packet)
+    return codecs
+
+
+@contextmanager
+def _open(request: Join, output: Output, path: Path) -> Iterator[OutputContainer]:
+    path.parent.mkdir(exist_ok=True)
+    options = MP4_OPTIONS if request.format == "mp4" else hls.options(output, path.parent)
+    with av.open(path, "w", request.format, container_options=options) as muxer:
+        yield muxer
+
+
+def _pictures(request: Join, number: int) -> Iterator["av.Packet[av.VideoStream]"]:
+    period = round(TICKS_PER_SECOND / request.outputs[number].fps)
+    last = 0
+    for data, _ in _results(request, number):
+        with demux.read(data) as segment:
+            for packet in segment.video[0].packets:
+                packet.dts = last = max(packet.dts or 0, last + 1)
+                packet.duration = max(1, min(period, request.plan.end - (packet.pts or 0)))
+                yield packet
+
+
+def _moved(
+    packets: Iterator["av.Packet[Any]"], stream: av.stream.Stream, origin: int
+) -> Iterator["av.Packet[Any]"]:
+    shift = None
+    for packet in packets:
+        if shift is None:
+            shift = round(origin / TICKS_PER_SECOND / packet.time_base)
+        packet.stream = stream
+        packet.pts, packet.dts = (packet.pts or 0) - shift, (packet.dts or 0) - shift
+        yield packet

@@ -1,0 +1,102 @@
+"""Makes pieces of video that can't be cut as it is, by decoding it and encoding it near-losslessly.
+
+That is video with keyframes far apart, or with no timestamps that say which frame is which.
+"""
+
+import heapq
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import av
+
+from workers import headers, mux
+from workers.contract.files import sync
+from workers.contract.geometry import display_size
+from workers.contract.media import Output, Rendition, VideoFormat
+from workers.files.pieces import Piece, Shelf
+from workers.ratecontrol import Settings
+from workers.software.decode import Upright, decode
+from workers.software.encode import SoftwareEncoder
+from workers.software.scale import Scaler
+
+UNCAPPED = 800_000_000
+RATE = Settings(crf=10, max_bitrate=UNCAPPED, buffer_bits=UNCAPPED, initial_fill=1)
+THREADS = min(8, os.cpu_count() or 1)
+MAX_PIECE_PIXELS = 200 * 1920 * 1080
+"""Keeps pieces small in bytes, which aren't known until the encoder has drained."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Scaled:
+    picture: av.VideoFrame
+
+    def frame(self) -> av.VideoFrame:
+        return self.picture
+
+    def release(self) -> None:
+        pass
+
+
+def recode(
+    stream: av.VideoStream,
+    packets: Iterable["av.Packet[av.VideoStream]"],
+    source: VideoFormat,
+    window: range,
+    shelf: Shelf,
+    *,
+    in_turn: bool,
+) -> list[Piece]:
+    """`in_turn`: frames take the packets' times in the order they come out, not each its own."""
+    width, height = (max(2, 2 * round(side / 2)) for side in display_size(source))
+    headers.check_size(width, height)
+    rendition = Rendition("piece", width, height, UNCAPPED, speed="ultrafast")
+    output = Output(rendition, width, height, UNCAPPED, source.fps)
+    plain = VideoFormat("h264", width, height, source.fps, colour=source.colour)
+    scaler, pieces = Scaler(width, height), []
+    frames = _timed_frames(stream, packets, source, window, in_turn)
+    following = next(frames, None)
+    while following:
+        piece, encoder = shelf.new(), SoftwareEncoder(output, source.colour, RATE, THREADS)
+        piece.start, piece.format = following[0], plain
+        while following and not piece.has_enough(following[0]):
+            time, upright = following
+            encoder.encode(_Scaled(scaler.scale(upright)), time, keyframe=not piece.frames)
+            piece.frames += 1
+            following = next(frames, None)
+            if piece.frames * width * height >= MAX_PIECE_PIXELS:
+                break
+        data = mux.mux("ts", mux.Video(output, encoder.finish()), None)
+        shelf.make_room(len(data))
+        shelf.path(piece).write_bytes(data)
+        sync(shelf.path(piece))
+        pieces.append(piece)
+    return pieces
+
+
+def _timed_frames(
+    stream: av.VideoStream,
+    packets: Iterable["av.Packet[av.VideoStream]"],
+    source: VideoFormat,
+    window: range,
+    in_turn: bool,
+) -> Iterator[tuple[int, Upright]]:
+    unused: list[int] = []
+
+    def noted() -> Iterator["av.Packet[av.VideoStream]"]:
+        for packet in packets:
+            if not packet.is_discard and (packet.pts or 0) >= window.start:
+                heapq.heappush(unused, packet.pts or 0)
+            yield packet
+
+    if not stream.codec_context.is_open:
+        stream.codec_context.thread_type = "AUTO"
+        stream.codec_context.thread_count = THREADS
+    for upright in decode(stream, noted(), source):
+        if not in_turn:
+            while unused and unused[0] < upright.pts:  # Frames that were lost to damage.
+                heapq.heappop(unused)
+        if unused and (in_turn or upright.pts >= window.start):
+            if (time := heapq.heappop(unused)) >= window.stop:
+                return
+            yield time, upright

@@ -1,0 +1,194 @@
+"""Makes a file's audio once, from end to end, so that the joins between chunks can't be heard.
+
+AAC with no gaps is copied. Anything else is encoded, with silence where there is no sound.
+"""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import OutputContainer
+
+from workers import aac, audio, demux, mux, timeline
+from workers.contract.faults import Fault, WorkError
+from workers.contract.files import MakeAudio, written
+from workers.contract.media import TICKS_PER_SECOND
+from workers.files import source
+from workers.files.clock import NEAR_TICKS, AudioClock
+
+DRIFT_TICKS = TICKS_PER_SECOND * 15 // 1000
+"""How far sound may be from its timestamp before it is moved: less than a frame at 60 fps."""
+MAX_SILENT_END_TICKS = TICKS_PER_SECOND
+PRIMING_FRAMES = 2
+SILENCE_SAMPLES = 48_000
+COPIED_CHANNELS = (1, 2, 6)
+
+
+class _NeedsEncoding(Exception):
+    pass
+
+
+def make_audio(request: MakeAudio) -> None:
+    with written(request.workspace.audio) as path:
+        try:
+            _copy(request, path)
+        except _NeedsEncoding:
+            _encode(request, path)
+
+
+def _tracks(request: MakeAudio) -> Iterator[tuple[av.AudioStream, AudioClock]]:
+    """Each is open until the next is asked for."""
+    plan = request.plan
+    for number in range(len(plan.parts)):
+        try:
+            with source.open_part(request.source, plan.parts, number) as container:
+                if stream := demux.main_audio(container):
+                    yield stream, AudioClock(plan.epochs, number, plan.end)
+        except WorkError as error:
+            if error.fault is not Fault.BAD_MEDIA:  # The split has already warned of that.
+                raise
+
+
+def _packets(stream: av.AudioStream) -> Iterator["av.Packet[av.AudioStream]"]:
+    return source.packets(stream.container, [stream], [])  # type: ignore[arg-type]
+
+
+def _open(path: Path) -> OutputContainer:
+    return av.open(path, "w", "nut")
+
+
+def _copy(request: MakeAudio, path: Path) -> None:
+    plan = request.plan
+    if len(plan.parts) > 1:
+        raise _NeedsEncoding
+    with _open(path) as muxer:
+        end = Fraction(0)
+        for stream, clock in _tracks(request):
+            copied = muxer.add_stream_from_template(_copyable(stream), opaque=True)
+            copied.time_base = Fraction(1, stream.codec_context.sample_rate)
+            for data, start, end in _gapless(stream, clock, plan.origin):
+                times = round(start), round(start), round(end - start)
+                muxer.mux_one(mux.packet(copied, data, *times, keyframe=True))
+        if end < plan.end - MAX_SILENT_END_TICKS:  # HLS players wait for sound that never comes.
+            raise _NeedsEncoding
+
+
+def _copyable(stream: av.AudioStream) -> av.AudioStream:
+    decoder = stream.codec_context
+    plain = decoder.name == "aac" and decoder.profile in audio.AAC_NAMES and decoder.frame_size
+    if not plain or decoder.layout.nb_channels not in COPIED_CHANNELS:
+        raise _NeedsEncoding
+    return stream
+
+
+def _gapless(
+    stream: av.AudioStream, clock: AudioClock, origin: int
+) -> Iterator[tuple[bytes, Fraction, Fraction]]:
+    """Each packet's data, start and end, counted in samples since containers round timestamps."""
+    decoder = stream.codec_context
+    duration = Fraction(decoder.frame_size * TICKS_PER_SECOND, decoder.sample_rate)
+    position: Fraction | None = None
+    settings = None
+    for packet in _packets(stream):
+        data = bytes(packet)
+        stamp = timeline.ticks(packet, packet.pts)
+        time = clock.place(stamp, origin if position is None else round(position))
+        if time < origin - PRIMING_FRAMES * duration:
+            position = time + duration
+            continue
+        if packet.is_discard and time >= origin:
+            continue
+        if settings is None:
+            position, settings = Fraction(time), _adts_settings(data, decoder.extradata)
+            if time > origin + NEAR_TICKS:
+                raise _NeedsEncoding
+        assert position is not None
+        changed = settings != _adts_settings(data, decoder.extradata)
+        if changed or packet.has_sidedata("new_extradata") or abs(time - position) > DRIFT_TICKS:
+            raise _NeedsEncoding
+        yield data, position, (position := position + duration)
+
+
+def _adts_settings(data: bytes, extradata: bytes | None) -> int:
+    """The profile, rate and channels that a packet names for itself, as in MPEG-TS."""
+    if extradata:
+        return 0
+    if not audio.is_whole_adts(data):
+        raise _NeedsEncoding
+    return int.from_bytes(data[2:4]) & 0xFDC0
+
+
+def _encode(request: MakeAudio, path: Path) -> None:
+    with _open(path) as muxer:
+        track = None
+        for stream, clock in _tracks(request):
+            track = track or _Track(muxer, stream, request.plan.origin)
+            previous = None
+            for stamp, samples in aac.convert(_frames(stream), track.stream):
+                time = track.end if stamp == previous else clock.place(stamp, track.end)
+                track.add(samples, time)
+                previous = stamp
+        if track and track.heard:
+            track.finish(request.plan.end)
+            return
+    path.write_bytes(b"")
+
+
+def _frames(stream: av.AudioStream) -> Iterator[av.AudioFrame]:
+    """With `pts` in ticks. One that has none repeats the last, and so follows on from it."""
+    stamp = 0
+    for packet in _packets(stream):
+        try:
+            frames = packet.decode()
+        except av.FFmpegError:
+            continue  # Its time becomes silence.
+        for frame in frames:
+            own = timeline.ticks(packet, frame.pts)
+            frame.pts = stamp = stamp if own is None else own
+            yield frame
+
+
+class _Track:
+    """An AAC track that starts at the origin and has no gaps."""
+
+    def __init__(self, muxer: OutputContainer, like: av.AudioStream, origin: int) -> None:
+        self.stream = aac.add_stream(muxer, like)
+        self.heard = False
+        self._muxer = muxer
+        self._rate = self.stream.codec_context.sample_rate
+        self._position = self._samples(origin)
+
+    @property
+    def end(self) -> int:
+        return self._position * TICKS_PER_SECOND // self._rate
+
+    def add(self, samples: aac.Samples, time: int) -> None:
+        if not self.heard or abs(time - self.end) > DRIFT_TICKS:
+            self._pad(time)
+            samples = samples[:, self._position - self._samples(time) :]
+        if samples.size:
+            self.heard = True
+            self._write(np.nan_to_num(samples, posinf=1, neginf=-1))
+
+    def finish(self, video_end: int) -> None:
+        if self.end < video_end - MAX_SILENT_END_TICKS:
+            self._pad(video_end)
+        self._muxer.mux(self.stream.encode(None))
+
+    def _samples(self, ticks: int) -> int:
+        return round(Fraction(ticks * self._rate, TICKS_PER_SECOND))
+
+    def _pad(self, until: int) -> None:
+        channels = self.stream.codec_context.layout.nb_channels
+        while (missing := self._samples(until) - self._position) > 0:
+            self._write(np.zeros((channels, min(missing, SILENCE_SAMPLES)), np.float32))
+
+    def _write(self, samples: aac.Samples) -> None:
+        layout = self.stream.codec_context.layout.name
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples), "fltp", layout)
+        frame.sample_rate, frame.time_base = self._rate, Fraction(1, self._rate)
+        frame.pts = self._position
+        self._position += frame.samples
+        self._muxer.mux(self.stream.encode(frame))

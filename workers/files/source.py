@@ -1,0 +1,71 @@
+"""Reads a user's file a packet at a time, in parts that each have one set of tracks."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import av
+from av.container import InputContainer
+
+from workers import transport
+from workers.untrusted import open_media
+
+SCAN_BYTES = transport.PACKET_BYTES * 8192
+
+
+def find_parts(path: Path) -> tuple[int, ...]:
+    """Only MPEG-TS can have several, as when recordings were put end to end."""
+    with path.open("rb") as file:
+        head = file.read(4 * transport.PACKET_BYTES)
+        if set(head[:: transport.PACKET_BYTES]) != {transport.SYNC}:
+            return (0,)
+        file.seek(0)
+        return tuple(transport.cuts(iter(partial(file.read, SCAN_BYTES), b"")))
+
+
+@contextmanager
+def open_part(path: Path, parts: Sequence[int], number: int) -> Iterator[InputContainer]:
+    end = parts[number + 1] if number + 1 < len(parts) else path.stat().st_size
+    with io.BufferedReader(_Range(path, parts[number], end)) as file, open_media(file) as container:
+        yield container
+
+
+def packets(
+    container: InputContainer, streams: Sequence[av.stream.Stream], warnings: list[str]
+) -> Iterator["av.Packet[Any]"]:
+    try:
+        yield from (packet for packet in container.demux(list(streams)) if packet.size)
+    except av.FFmpegError:
+        warnings.append("the end of the file, which is damaged")
+    except IndexError:  # How PyAV ends when it has seen a track come late.
+        return
+
+
+class _Range(io.RawIOBase):
+    """Some of a file's bytes, as a file."""
+
+    def __init__(self, path: Path, start: int, end: int) -> None:
+        self._file = path.open("rb", buffering=0)
+        self._start, self._end = start, end
+        self._file.seek(start)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        left = max(0, self._end - self._file.tell())
+        return self._file.readinto(memoryview(buffer)[:left]) or 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        base = (self._start, self._file.tell(), self._end)[whence]
+        return self._file.seek(max(self._start, base + offset)) - self._start
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
