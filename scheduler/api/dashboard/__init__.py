@@ -1,0 +1,78 @@
+"""The dashboard: its static files, and the two routes that only it uses."""
+
+import time
+from pathlib import Path
+
+from aiohttp import hdrs, web
+from pydantic import BaseModel, Field
+
+from scheduler.api.dashboard.timeline import TimelineView
+from scheduler.api.metrics import WATCHER
+from scheduler.api.problems import Problem, not_found
+from scheduler.api.routing import Access, Routes
+from scheduler.api.streams import find_stream
+from workers.contract.messages import Thumbnail
+
+PREVIEW_TIMEOUT_S = 20
+MEDIA_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".svg": "image/svg+xml",
+}
+FILES = {
+    path.name: path
+    for path in (Path(__file__).parent / "static").iterdir()
+    if path.suffix in MEDIA_TYPES
+}
+HEADERS = {
+    # With Trusted Types required and none defined, the browser refuses to parse any text as HTML.
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+        "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+
+routes = Routes()
+
+
+class TimelineQuery(BaseModel):
+    after: int = Field(default=0, description="The number of the last run that the caller has.")
+
+
+@routes.add(
+    "GET",
+    "/",
+    "/dashboard/static/{file}",
+    access=Access.OPEN,
+    gives=("text/html", "text/css", "text/javascript", "image/svg+xml"),
+)
+async def static_file(request: web.Request) -> web.StreamResponse:
+    """Get the dashboard. Its files hold no data, so they need no token."""
+    name = request.match_info.get("file", "index.html")
+    if (path := FILES.get(name)) is None:
+        raise not_found("file", name)
+    return web.FileResponse(path, headers={hdrs.CONTENT_TYPE: MEDIA_TYPES[path.suffix], **HEADERS})
+
+
+@routes.add("GET", "/dashboard/timeline")
+async def timeline(request: web.Request, query: TimelineQuery) -> TimelineView:
+    """Get recent segments' timings. For the dashboard only: any release may change it."""
+    return TimelineView.of(request.app[WATCHER], query.after, time.monotonic())
+
+
+@routes.add("GET", "/dashboard/previews/{stream}", gives=("image/jpeg",))
+async def preview(request: web.Request) -> web.Response:
+    """Get a still of a stream. For the dashboard only: any release may change it."""
+    stream = find_stream(request)
+    if (segment := stream.playlist.newest) is None:
+        raise Problem(404, "not_found", f"the stream {stream.id!r} has no segments yet")
+    smallest = min(segment.variants.values(), key=lambda v: v.output.width * v.output.height)
+    still = await request.app[WATCHER].previews.call(Thumbnail(smallest.data), PREVIEW_TIMEOUT_S)
+    return web.Response(
+        body=still, content_type="image/jpeg", headers={hdrs.CACHE_CONTROL: "no-store"}
+    )

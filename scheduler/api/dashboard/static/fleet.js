@@ -1,0 +1,89 @@
+// The devices, each with its load above its lanes.
+
+import { h } from "./dom.js";
+import { badge, cardHead, deviceName, gibibytes, meter, percent, plural } from "./format.js";
+import { change, drain, KEPT_S } from "./store.js";
+import { axis, lanesByDevice, timeline } from "./timeline.js";
+
+const WINDOWS_S = [10, 30, KEPT_S];
+const LEGEND = ["warm", "reused", "cold", "late", "file", "waiting"];
+const NEARLY_FULL = 0.85;
+
+export function fleet(state) {
+  const { now, lanes } = state.held ?? { now: state.timeline.now, lanes: lanesByDevice(state) };
+  const view = { now, windowS: state.windowS, selected: state.selected };
+  // A mark that moves can't be clicked, so time stands still under a mouse.
+  const hover = {
+    onpointerenter: (event) => event.pointerType === "mouse" && change({ held: { now, lanes } }),
+    onpointerleave: () => state.held && change({ held: null }),
+  };
+  return h(
+    "section.card.fleet",
+    cardHead("Sessions", legend(), windowPicker(state.windowS)),
+    state.devices.map((device) =>
+      h(
+        "article.device",
+        { key: device.id, "aria-label": device.id },
+        deviceHead(device),
+        troubles(device).map((text) => h("p.trouble", text)),
+        h("div", { key: "lanes", ...hover }, timeline(lanes.get(device.id) ?? [], view)),
+      ),
+    ),
+    axis(state.windowS, state.held ? "paused" : "now"),
+  );
+}
+
+function legend() {
+  return h("ul.legend", LEGEND.map((kind) => h("li", h("i.swatch", { class: kind }), kind)));
+}
+
+function windowPicker(current) {
+  const choice = (windowS) =>
+    h(
+      "button",
+      { "aria-pressed": String(windowS === current), onclick: () => change({ windowS }) },
+      `${windowS} s`,
+    );
+  return h("div.picker", { role: "group", "aria-label": "Time shown" }, WINDOWS_S.map(choice));
+}
+
+function deviceHead(device) {
+  const { path, draining, stream_limit: limit } = device;
+  const facts = [
+    device.name,
+    path && `${path.decoder} → ${path.scaler} → ${path.encoder}`,
+    plural(device.streams, "stream") + (limit === null ? "" : ` of ${limit}`),
+    device.queued && `${device.queued} queued`,
+  ];
+  const title = h("h3", { title: `${device.id} on ${device.host}` }, deviceName(device.id));
+  return h(
+    "header",
+    h("div.identity", title, badge(device.state), h("p.quiet", facts.filter(Boolean).join(" · "))),
+    h("div.meters", gauge("Load", device.load), !device.telemetry_stale && readings(device)),
+    h("button", { onclick: () => drain(device, !draining) }, draining ? "Resume" : "Drain"),
+  );
+}
+
+function readings({ telemetry, path }) {
+  if (!telemetry) return null;
+  const { memory_used_bytes: used, memory_total_bytes: total } = telemetry;
+  return [
+    gauge("NVDEC", telemetry.decoder_utilization),
+    path?.encoder === "nvenc" && gauge("NVENC", telemetry.encoder_utilization),
+    total && gauge("GiB", used / total, `${gibibytes(used)} / ${Math.round(gibibytes(total))}`),
+  ];
+}
+
+function gauge(label, share, text = percent(share)) {
+  if (share === null) return null;
+  return meter(label, share, text, share > 1 ? "bad" : share > NEARLY_FULL ? "wary" : null);
+}
+
+function troubles({ reason, telemetry, telemetry_stale: stale }) {
+  const throttling = telemetry?.throttling.join(", ").replaceAll("_", " ");
+  return [
+    reason,
+    telemetry && stale && "NVML has stopped answering for this GPU.",
+    throttling && `Throttled: ${throttling}.`,
+  ].filter(Boolean);
+}

@@ -1,0 +1,72 @@
+// A lane for each session, and on it a mark for each segment: a line while it waited, then a bar.
+
+import { h } from "./dom.js";
+import { ownerName, seconds, segmentName } from "./format.js";
+import { selectRun } from "./store.js";
+
+const MOST_LABELLED_LANES = 16;
+const TICKS = 5;
+
+/** Every open session has a lane, and a closed one keeps its own until its marks have left. */
+export function lanesByDevice({ sessions, runs, timeline: { now, running }, windowS }) {
+  const lanes = new Map(sessions.map((session) => [session.id, { ...session, segments: [] }]));
+  for (const run of runs.filter((run) => run.ended_at > now - windowS)) {
+    const { session: id, device } = run;
+    if (!lanes.has(id)) lanes.set(id, { id, device, state: "closed", segments: [] });
+    lanes.get(id).segments.push(run);
+  }
+  for (const segment of running) lanes.get(segment.session)?.segments.push(segment);
+  return Map.groupBy([...lanes.values()].sort((a, b) => a.id - b.id), (lane) => lane.device);
+}
+
+export function timeline(lanes, view) {
+  if (!lanes.length) return h("p.no-lanes.quiet", "No sessions");
+  const dense = lanes.length > MOST_LABELLED_LANES;
+  return h("div.lanes", { class: dense && "dense" }, lanes.map((one) => lane(one, view)));
+}
+
+export function axis(windowS, end) {
+  const before = Array.from({ length: TICKS }, (_, n) => `−${(windowS * (TICKS - n)) / TICKS} s`);
+  return h("div.axis.quiet", [...before, end].map((text) => h("span", text)));
+}
+
+function lane(session, view) {
+  const name = laneName(session);
+  const format = session.codec ? `, ${session.codec} ${session.width}×${session.height}` : "";
+  const title = `${name}: session ${session.id}, ${session.state}${format}`;
+  return h(
+    "div.lane",
+    { key: session.id, class: session.state },
+    h("div.lane-name", { title }, h("span.quiet", session.id), h("span", name)),
+    h("div.track", session.segments.map((segment) => mark(segment, view))),
+  );
+}
+
+function laneName({ state, live, owner, segments }) {
+  if (state === "opening") return "opening…";
+  if (live) return owner ?? "spare";
+  return segments.length ? ownerName(segments.at(-1)) : "files";
+}
+
+function mark(segment, { now, windowS, selected }) {
+  const finished = "ended_at" in segment;
+  const endedAt = segment.ended_at ?? now;
+  // A chunk has no deadline, so its wait tells nothing.
+  const from = segment.job === null ? segment.arrived_at : segment.began_at;
+  const share = (s, whole) => `${((100 * s) / (whole || 1)).toFixed(2)}%`;
+  const props = {
+    key: segment.number ?? `${segmentName(segment)} ${segment.arrived_at}`,
+    class: `${kind(segment)} ${finished && selected?.run?.number === segment.number ? "picked" : ""}`,
+    style: `right: ${share(now - endedAt, windowS)}; width: ${share(endedAt - from, windowS)}`,
+    title: `${segmentName(segment)}: ${kind(segment)}, ${seconds(endedAt - from)}`,
+    tabindex: -1, // There are thousands. The keyboard reaches late ones through their list.
+    onclick: finished ? () => selectRun(segment) : null,
+  };
+  const bar = h("i", { style: `width: ${share(endedAt - segment.began_at, endedAt - from)}` });
+  return h("button.mark", props, bar);
+}
+
+function kind(segment) {
+  if (segment.job !== null) return "file";
+  return segment.cause ? "late" : (segment.start ?? "running");
+}

@@ -1,0 +1,79 @@
+"""The timeline as the page reads it. Times are on the daemon's own clock, which `now` gives."""
+
+import os
+from typing import Self
+
+from pydantic import BaseModel, Field
+
+from scheduler.core.commands import Start
+from scheduler.watch.tally import WINDOW_S
+from scheduler.watch.timeline import Cause, Passage, Run
+from scheduler.watch.watcher import Watcher
+
+BOOT = os.urandom(8).hex()
+
+
+class PassageView(BaseModel):
+    stream: str | None
+    job: str | None
+    seq: str = Field(description="As text, since it can be too large for a JavaScript number.")
+    duration_s: float
+    session: int | None
+    arrived_at: float
+    began_at: float | None
+
+    @classmethod
+    def of(cls, passage: Passage, **more: object) -> Self:
+        fields = {name: getattr(passage, name) for name in PassageView.model_fields}
+        return cls.model_validate(fields | {"seq": str(passage.seq)} | more)
+
+
+class RunView(PassageView):
+    number: int
+    device: str
+    ended_at: float
+    start: Start
+    queue_s: float
+    open_s: float
+    transcode_s: float
+    retries: int
+    cause: Cause | None = Field(description="What made it late; null if it wasn't.")
+
+
+class TimelineView(BaseModel):
+    boot: str = Field(description="Changes when the daemon restarts, and with it the numbers.")
+    now: float
+    runs: list[RunView]
+    running: list[PassageView]
+    late: list[RunView] = Field(description="The latest late ones, however long ago.")
+    last_minute: dict[str, int]
+    on_time: float | None
+
+    @classmethod
+    def of(cls, watcher: Watcher, after: int, now: float) -> Self:
+        timeline = watcher.timeline
+        return cls(
+            boot=BOOT,
+            now=now,
+            runs=[_run_view(run) for run in timeline.runs(after=after, since=now - WINDOW_S)],
+            running=[PassageView.of(passage) for passage in timeline.running()],
+            late=[_run_view(run) for run in timeline.late],
+            last_minute=watcher.tally.counts(now),
+            on_time=watcher.tally.on_time_share(now),
+        )
+
+
+def _run_view(run: Run) -> RunView:
+    ran = run.delivery
+    return RunView.of(
+        run.passage,
+        number=run.number,
+        device=ran.device,
+        ended_at=run.ended_at,
+        start=ran.start,
+        queue_s=ran.queue_s,
+        open_s=ran.open_s,
+        transcode_s=ran.transcode_s,
+        retries=ran.retries,
+        cause=run.cause,
+    )

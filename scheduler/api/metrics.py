@@ -1,0 +1,23 @@
+"""Metrics for Prometheus."""
+
+import asyncio
+
+from aiohttp import hdrs, web
+from prometheus_client import generate_latest
+
+from scheduler.api.jobs import JOBS
+from scheduler.api.routing import Routes
+from scheduler.watch.watcher import Watcher
+
+WATCHER = web.AppKey("watcher", Watcher)
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+routes = Routes()
+
+
+@routes.add("GET", "/metrics", gives=("text/plain",))
+async def metrics(request: web.Request) -> web.Response:
+    """Get the metrics in Prometheus's text format."""
+    scrape = request.app[WATCHER].metrics(await request.app[JOBS].store.counts())
+    text = await asyncio.to_thread(generate_latest, scrape)
+    return web.Response(body=text, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE})

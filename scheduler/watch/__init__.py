@@ -1,0 +1,1 @@
+"""What an operator sees: metrics and a timeline, both made from the core's events and commands."""
