@@ -15,6 +15,7 @@ from scheduler.api.app import create_app
 from scheduler.api.context import FLEET, SETTINGS, STREAMS
 from scheduler.api.intake import INTAKE, Intake
 from scheduler.api.jobs import JOBS
+from scheduler.api.metrics import WATCHER
 from scheduler.core.machine import Core
 from scheduler.errors import UserError
 from scheduler.jobs.service import JobService
@@ -27,6 +28,7 @@ from scheduler.runtime.local import LocalHost
 from scheduler.runtime.tasks import Tasks
 from scheduler.settings import Settings
 from scheduler.simulation.trace import TraceWriter
+from scheduler.watch.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,7 @@ async def serving(settings: Settings) -> AsyncIterator[URL]:
         if settings.trace:
             trace = stack.enter_context(closing(TraceWriter(settings.trace)))
             fleet.observers.append(lambda event, _, now: trace.record(event, now))
+        watcher = await stack.enter_async_context(Watcher(fleet, host))
         await stack.enter_async_context(fleet)
         streams = await Streams.restore(fleet, records, settings)
 
@@ -69,7 +72,7 @@ async def serving(settings: Settings) -> AsyncIterator[URL]:
 
         app = create_app()
         app[SETTINGS], app[FLEET], app[STREAMS] = settings, fleet, streams
-        app[INTAKE] = Intake(settings)
+        app[INTAKE], app[WATCHER] = Intake(settings), watcher
         app[JOBS] = await stack.enter_async_context(JobService(settings, settings.state_dir, fleet))
         yield await stack.enter_async_context(_listening(app, settings))
 

@@ -20,6 +20,11 @@ def configure(format: Format, level: Level) -> None:
     logging.getLogger("scheduler").setLevel(level.upper())
 
 
+def printable(text: str) -> str:
+    """Users' text must not be able to start a line or steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def _context(record: logging.LogRecord) -> dict[str, object]:
     return {key: getattr(record, key) for key in CONTEXT if hasattr(record, key)}
 
@@ -27,8 +32,7 @@ def _context(record: logging.LogRecord) -> dict[str, object]:
 class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         context = "".join(f"{key}={value} " for key, value in _context(record).items())
-        # Users' text must not be able to start a line or steer a terminal.
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in context + record.message)
+        text = printable(context + record.message)
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname:<7} {text}"
 
 

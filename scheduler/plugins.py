@@ -20,9 +20,9 @@ def load_policy(name: str) -> Policy:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        policy: Policy = pkgutil.resolve_name(name)()
+        policy = pkgutil.resolve_name(name)()
     except Exception as error:
         raise UserError(f"can't load the policy {name}: {type(error).__name__}: {error}") from None
-    if not callable(getattr(policy, "place", None)):
-        raise UserError(f"{name} is no policy: it has no place method")
+    if not isinstance(policy, Policy):
+        raise UserError(f"{name} is no policy: derive it from warmlane.policy.Policy")
     return policy

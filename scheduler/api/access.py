@@ -16,12 +16,12 @@ def check(request: web.Request, access: Access) -> None:
     """Raises `Problem`. It never waits, so a sender's body is still there afterwards."""
     settings = request.app[SETTINGS]
     if access is Access.OPEN or (access is Access.PLAY and request.method == hdrs.METH_OPTIONS):
-        return None
+        return
     if "key" in request.match_info:
         _check_key(request, access)
         return
     if _has_token(request, settings) or (access is Access.PLAY and settings.public_playback):
-        return None
+        return
     if settings.token and not (access is Access.PUSH and _is_trusted(request, settings)):
         raise Problem(401, "unauthorized", "send the token as `Authorization: Bearer TOKEN`")
     # It is let in only for where it comes from, and a browser there may be running anyone's page.

@@ -1,31 +1,27 @@
 """Puts the routes together behind the access check and the error format."""
 
-import logging
 from functools import cache, partial
 
 from aiohttp import hdrs, web
 
-from scheduler.api import access, fleet, jobs, openapi, playback, push, streams
+from scheduler.api import access, fleet, jobs, metrics, openapi, playback, push, streams
 from scheduler.api.problems import answer_errors, as_problem
 from scheduler.api.routing import Access, Route, Routes
 
-log = logging.getLogger(__name__)
 routes = Routes()
 
 
 def all_routes() -> list[Route]:
-    return [*push.routes, *playback.routes, *streams.routes, *jobs.routes, *fleet.routes, *routes]
+    modules = push, playback, streams, jobs, fleet, metrics
+    return [route for module in modules for route in module.routes] + routes
 
 
 def create_app() -> web.Application:
     """The caller fills in the keys that handlers use."""
     app = web.Application(middlewares=[answer_errors])
     for route in all_routes():
-        methods = (
-            [route.method, hdrs.METH_HEAD] if route.method == hdrs.METH_GET else [route.method]
-        )
-        for method in methods:
-            app.router.add_route(method, route.path, partial(_serve, route))
+        # By way of `web.route`, a GET answers HEAD too.
+        app.add_routes([web.route(route.method, route.path, partial(_serve, route))])
     return app
 
 
@@ -47,9 +43,8 @@ async def _serve(route: Route, request: web.Request) -> web.StreamResponse:
     except Exception as error:
         problem = as_problem(error)
         response = problem.response()
-        if route.access is Access.PUSH:  # FFmpeg never reads a reply; the log is all there is.
-            stream, name = request.match_info.get("stream", ""), request.match_info["name"]
-            log.warning("refused %r with %d: %s", f"{stream}/{name}", problem.status, problem)
+        if route.access is Access.PUSH:
+            push.report_refusal(request, problem)
     if route.access is Access.PLAY:
         response.headers[hdrs.VARY] = hdrs.ORIGIN
         if origin := access.allowed_origin(request):

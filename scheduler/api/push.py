@@ -1,5 +1,6 @@
 """Live segments in, renditions out: Livepeer's HTTP push protocol, and FFmpeg's HLS uploads."""
 
+import logging
 import re
 import secrets
 import time
@@ -12,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from scheduler import livepeer
 from scheduler.api.context import FLEET, STREAMS
 from scheduler.api.intake import INTAKE
+from scheduler.api.metrics import WATCHER
 from scheduler.api.problems import Problem, as_problem
 from scheduler.api.routing import Access, Routes
 from scheduler.errors import UserError, describe
@@ -21,6 +23,7 @@ from scheduler.live.stream import Failure, Stream
 from scheduler.units import checked_name
 from workers.contract.media import Container, Ladder
 
+log = logging.getLogger(__name__)
 routes = Routes()
 
 PLAYLIST_NAME = "index.m3u8"
@@ -90,9 +93,19 @@ async def push_to_flat_url(request: web.Request) -> web.Response:
     raise UserError("the URL names no stream: push to /live/STREAM/index.m3u8 or /live/STREAM/0.ts")
 
 
+def report_refusal(request: web.Request, problem: Problem) -> None:
+    """FFmpeg never reads a reply, so the log has to say it too."""
+    name = request.match_info["name"]
+    context: dict[str, object] = {"stream": request.match_info.get("stream")}
+    if (segment := _SEGMENT_NAME.fullmatch(name)) and request.method != hdrs.METH_DELETE:
+        context["seq"] = int(segment[1])
+        request.app[WATCHER].refused(problem.code)
+    log.warning("refused %s with %d: %s", name, problem.status, problem, extra=context)
+
+
 @contextmanager
 def _recording_failure(stream: Stream, name: str) -> Iterator[None]:
-    """FFmpeg never reads a reply, so `/v1/streams` has to tell what went wrong."""
+    """Keeps the cause for `/v1/streams`."""
     try:
         yield
     except Exception as error:

@@ -10,10 +10,11 @@ from pydantic import ValidationError
 from scheduler.cli.demo import demo
 from scheduler.cli.serve import serve
 from scheduler.cli.simulate import simulate
+from scheduler.cli.status import status
 from scheduler.errors import UserError, describe
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve, demo, simulate):
+for command in (serve, demo, status, simulate):
     app.command()(command)
 
 

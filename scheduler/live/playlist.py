@@ -18,7 +18,8 @@ KEPT_PAST_WINDOW = 2
 REMEMBERED = 32
 RECENT_SEGMENTS = 3
 """How many segment durations a sender may take to repeat or catch up."""
-JUMP_S = 0.25
+JUMP_S = 0.5
+"""A smaller gap or overlap can be the uneven last frame of a variable-rate source."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,13 @@ class Playlist:
         self._seen: dict[int, tuple[int, float]] = {}
         """The checksum and arrival of each recent seq, since the sender last started."""
         self._listed_seq: int | None = None
+
+    @property
+    def newest(self) -> Segment | None:
+        """Unlike `entries`, it fixes no segment's place."""
+        if self._waiting:
+            return self._waiting[-1]
+        return self._entries[-1].segment if self._entries else None
 
     @contextmanager
     def expecting(self, seq: int) -> Iterator[None]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from scheduler.core import events as on
-from scheduler.runtime.host import Device, Host
+from scheduler.runtime.host import Device, Ending, Host
 from scheduler.runtime.link import Link, running
 from scheduler.runtime.nvml import GpuLost
 from scheduler.runtime.tasks import Tasks
@@ -117,13 +117,13 @@ class Crew:
                 self.links[worker] = link
                 await _in_time(link, Prepare(member.proof))
                 self._tell(on.WorkerStarted(worker))
-                reason = await asyncio.shield(link.ended)
+                ending = await asyncio.shield(link.ended)
         except WorkError as error:
-            reason = error.detail
+            ending = Ending(error.detail, crashed=True)
         finally:
             self.links.pop(worker, None)
-        log.warning("lost worker %d of %s: %s", worker, member.device.id, reason)
-        self._tell(on.WorkerLost(worker, reason))
+        log.warning("lost worker %d of %s: %s", worker, member.device.id, ending.reason)
+        self._tell(on.WorkerLost(worker, ending.reason, ending.crashed))
 
     async def _sample(self, member: Member) -> None:
         """A call that hangs stops the readings, and the core sees the last one go stale."""

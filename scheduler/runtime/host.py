@@ -21,6 +21,15 @@ class Device:
         return self.cores is None
 
 
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """How a worker ended."""
+
+    reason: str
+    crashed: bool = False
+    """By itself, so that an input may be to blame, rather than by a kill or a lost host."""
+
+
 class Channel(Protocol):
     """The way to one worker process."""
 
@@ -33,8 +42,8 @@ class Channel(Protocol):
     async def receive(self) -> Envelope:
         """Raises `EOFError` once the worker is gone."""
 
-    async def close(self) -> str:
-        """Kills the worker if it still lives, and says how it ended."""
+    async def close(self) -> Ending:
+        """Kills the worker if it still lives."""
 
 
 class Host(Protocol):

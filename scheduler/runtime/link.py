@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from scheduler.runtime.host import Channel, Device, Host
+from scheduler.runtime.host import Channel, Device, Ending, Host
 from workers.contract.faults import Fault, WorkError
 from workers.contract.messages import Ping, Reply, Request
 from workers.contract.wire import Envelope
@@ -28,9 +28,9 @@ class Link:
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self._patience = MISSED_BEATS_AT_START
         self._missed = 0
-        self._ending: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self._doom: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self.ended = asyncio.create_task(self._run())
-        """Done, with the reason, once the process is gone."""
+        """Done once the process is gone."""
 
     @classmethod
     async def start(cls, host: Host, device: Device | None, epoch: int = 0) -> "Link":
@@ -41,12 +41,12 @@ class Link:
 
     @property
     def alive(self) -> bool:
-        return not self._ending.done()
+        return not self._doom.done()
 
     async def call(self, request: Request[Reply]) -> Reply:
         """Raises `WorkError`, as the worker did or because it is gone."""
         if self.ended.done():
-            raise WorkError(Fault.WORKER_LOST, self.ended.result())
+            raise WorkError(Fault.WORKER_LOST, self.ended.result().reason)
         id = next(self._ids)
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._waiting[id] = reply
@@ -58,24 +58,24 @@ class Link:
 
     def kill(self, reason: str | None = None) -> None:
         if self.alive:
-            self._ending.set_result(reason)
+            self._doom.set_result(reason)
 
     async def close(self) -> None:
         self.kill("the worker was stopped")
         await asyncio.shield(self.ended)
 
-    async def _run(self) -> str:
+    async def _run(self) -> Ending:
         tasks = [asyncio.create_task(self._receive()), asyncio.create_task(self._beat())]
-        reason = await self._ending
+        reason = await self._doom
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        end = await self._channel.close()
-        reason = reason or f"the worker {end}"
+        ending = await self._channel.close()
+        ending = Ending(reason) if reason else ending
         for reply in self._waiting.values():
             if not reply.done():
-                reply.set_exception(WorkError(Fault.WORKER_LOST, reason))
-        return reason
+                reply.set_exception(WorkError(Fault.WORKER_LOST, ending.reason))
+        return ending
 
     async def _receive(self) -> None:
         try:

@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from typing import Self
 
+from scheduler.runtime.host import Ending
 from workers.contract.wire import LENGTH, Envelope, pack, unpack
 
 SOCKET_BUFFER_BYTES = 4 << 20
@@ -55,7 +56,7 @@ class Process:
         (length,) = LENGTH.unpack(await self._read(LENGTH.size))
         return unpack(await self._read(length))
 
-    async def close(self) -> str:
+    async def close(self) -> Ending:
         self._sender.cancel()
         if self._process.returncode is None:
             with suppress(ProcessLookupError):
@@ -63,9 +64,12 @@ class Process:
         await asyncio.wait([self._sender])
         self._socket.close()
         status = await self._process.wait()
-        if status < 0:
-            return f"ended by signal {-status} ({signal.strsignal(-status)})"
-        return f"exited with status {status}"
+        if status >= 0:
+            return Ending(f"the worker exited with status {status}", crashed=True)
+        return Ending(
+            f"the worker ended by signal {-status} ({signal.strsignal(-status)})",
+            crashed=-status not in (signal.SIGKILL, signal.SIGTERM),
+        )
 
     async def _send_all(self) -> None:
         loop = asyncio.get_running_loop()

@@ -1,0 +1,41 @@
+"""FFmpeg as the sender and as the player."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.support import live, media
+from tests.support.daemon import wait_until
+from tests.support.tools import require
+
+
+def ffmpeg(*args):
+    command = [require("ffmpeg"), "-nostdin", "-v", "warning", *map(str, args)]
+    return subprocess.run(command, capture_output=True, text=True, check=True)
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+def test_ffmpeg_pushes_a_stream_and_plays_each_rendition(daemon, tmp_path, codec):
+    # B-frames in a source that starts at zero make its first DTS negative.
+    source = media.clip("mp4", frames=120, gop=30, bframes=2, path=tmp_path / "source.mp4")
+    ladder = [rendition | {"codec": codec} for rendition in live.LADDER]
+    stream = daemon.request("PUT", "/v1/streams/cam", json_body={"ladder": ladder}).ok().json()
+
+    hls = ["-f", "hls", "-hls_time", 1, "-hls_list_size", 1, "-hls_flags", "delete_segments"]
+    ffmpeg("-i", source, "-c", "copy", *hls, "-method", "PUT", stream["push_url"])
+    wait_until(lambda: daemon.stream("cam")["segments"] == 4)
+    assert daemon.stream("cam")["last_error"] is None
+
+    master = daemon.get(stream["playback_url"]).ok().text
+    assert re.findall(r"RESOLUTION=(\w+)", master) == ["160x90", "96x54"]
+    assert re.search(rf'CODECS="{"avc1" if codec == "h264" else "hvc1"}[\w.]+,mp4a.40.2"', master)
+    for name in re.findall(r"^\w+/index.m3u8$", master, re.MULTILINE):
+        url = stream["playback_url"].replace("master.m3u8", name)
+        # Without the last few frames, FFmpeg stops rather than wait for a fifth segment.
+        read = ["-live_start_index", 0, "-probesize", 32768, "-analyzeduration", 500000, "-i", url]
+        assert ffmpeg(*read, "-frames:v", 105, "-f", "null", "-").stderr == ""
+
+    played = media.play(b"".join(live.listed(daemon, "cam")))
+    assert played.numbers == list(range(120))
+    assert played.tone_error(shift_s=played.pts[0] / media.TICKS) < 0.1
