@@ -36,12 +36,21 @@ def found(folder: Path, scenario: str, policy: str) -> dict[int, int]:
     return {record["seed"]: record["capacity_streams"] for record in records}
 
 
+def guess(folder: Path, scenario: str, policy: str, seed: int) -> int | None:
+    """From the policy's other seeds, allowing for how hard the yardstick found each."""
+    own, ideal = found(folder, scenario, policy), found(folder, scenario, IDEAL)
+    if seed in ideal and own.keys() <= ideal.keys():
+        guesses = [own[other] * ideal[seed] / ideal[other] for other in own]
+    else:
+        guesses = list(own.values())
+    return int(median(guesses)) if guesses else None
+
+
 def search(folder: Path, scenario: str, policy: str, seed: int) -> None:
-    known = found(folder, scenario, policy)
-    if seed in known:
+    if seed in found(folder, scenario, policy):
         return
     started_s = time.process_time()
-    hint = int(median(known.values())) if known else None
+    hint = guess(folder, scenario, policy, seed)
     result = capacity(load_scenario(scenario), policy, seed, hint=hint)
     record = {
         "scenario": scenario,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from scheduler.errors import UserError, describe, unknown
 from scheduler.forms import Form, known_keys
@@ -12,6 +12,9 @@ FRAME_PIXELS = 1920 * 1080
 """Engine speeds are quoted in frames of this size."""
 
 MOST_GPUS = 1024
+
+Count = Annotated[int, Field(gt=0, le=MOST_GPUS)]
+Amount = Annotated[float, Field(ge=0.01, le=1e6)]
 
 _TURING = {
     "decode_engines": 2,
@@ -50,16 +53,16 @@ class Gpus(Form):
     """Some GPUs of one model. Any figure that is given replaces the model's."""
 
     model: str
-    count: Annotated[PositiveInt, Field(le=MOST_GPUS)] = 1
-    decode_engines: PositiveInt
-    decode_fps: PositiveFloat
+    count: Count = 1
+    decode_engines: Count
+    decode_fps: Amount
     nvenc: bool = True
     """Without it, the encode engines are CPU cores, of which a segment may use several."""
-    encode_engines: PositiveInt
-    encode_fps: PositiveFloat
+    encode_engines: Count
+    encode_fps: Amount
     open_s: Annotated[float, Field(ge=0)]
-    memory_gib: PositiveFloat
-    session_mib: PositiveFloat = 350
+    memory_gib: Amount
+    session_mib: Amount = 350
     nvenc_sessions: PositiveInt | None = None
     """The driver's cap for a whole host."""
 

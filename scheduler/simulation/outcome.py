@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from scheduler.errors import UserError
 from scheduler.simulation.gpu import Timeline
 from scheduler.simulation.scenario import Scenario
 from scheduler.simulation.traffic import Traffic
@@ -64,13 +65,18 @@ class Tally:
         self._until_s = scenario.measure_until_s
         self._steady_from_s = (self._from_s + self._until_s) / 2
         offered = traffic.between(self._from_s, self._until_s)
+        if not len(offered):
+            raise UserError(
+                f"no segment arrives between {self._from_s:g} and {self._until_s:g} s, "
+                "so there is nothing to measure; raise measure_until_s"
+            )
         self._offered = len(offered)
         self._admitted_s = float(offered["length"].sum())
         self._misses_allowed = self._offered * (1 - TARGET) if give_up else float("inf")
         self._on_time = self._late = self._refused = self._cold = 0
         self._first_s: list[float] = []
         self._steady_s: list[float] = []
-        self.end_s = self._until_s + float(offered["length"].max(initial=0))
+        self.end_s = self._until_s + float(offered["length"].max())
         """By this time every measured segment is either delivered or late."""
         self.hopeless = False
 
@@ -107,7 +113,7 @@ class Tally:
         late = self._late if self.hopeless else admitted - self._on_time
         return Outcome(
             segments=self._offered,
-            on_time=(admitted - late) / self._offered if self._offered else 1.0,
+            on_time=(admitted - late) / self._offered,
             refused=self._refused,
             late=late,
             admitted_on_time=(admitted - late) / admitted if admitted else 1.0,

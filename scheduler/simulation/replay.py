@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,7 +15,6 @@ from scheduler.errors import UserError, describe
 from scheduler.simulation.scenario import LONGEST_S, MOST_STREAMS, Scenario
 from scheduler.simulation.trace import VERSION
 from scheduler.simulation.traffic import ARRIVAL, Feed, Traffic, Video, hidden_costs
-from scheduler.units import FrameRate
 from workers.contract.media import Codec, Output, Rendition, Shape, VideoFormat
 
 RESTART_GAP_S = 120.0
@@ -31,7 +31,7 @@ class _Header(BaseModel):
 class _Picture(BaseModel):
     width: PositiveInt
     height: PositiveInt
-    fps: FrameRate
+    fps: Annotated[str, Field(pattern=r"^[1-9]\d{0,17}(/[1-9]\d{0,17})?$")]
 
 
 class _Output(_Picture):
@@ -42,7 +42,7 @@ class _Output(_Picture):
         asked = Rendition(
             f"{self.height}p", self.width, self.height, self.bitrate, codec=self.codec
         )
-        return Output(asked, self.width, self.height, self.bitrate, self.fps)
+        return Output(asked, self.width, self.height, self.bitrate, Fraction(self.fps))
 
 
 class _Shape(BaseModel):
@@ -53,7 +53,8 @@ class _Shape(BaseModel):
 
     def video(self) -> Video:
         # The GPU models have one decode speed, H.264's.
-        source = VideoFormat("h264", self.source.width, self.source.height, self.source.fps)
+        picture = self.source
+        source = VideoFormat("h264", picture.width, picture.height, Fraction(picture.fps))
         return Video.of(Shape(source, tuple(output.output() for output in self.outputs)))
 
 

@@ -130,7 +130,7 @@ class Incident(Form):
 
 class Scenario(Form):
     version: int = VERSION
-    name: str = "scenario"
+    name: str = ""
     description: str = ""
     streams: Annotated[PositiveInt, Field(le=MOST_STREAMS)]
     measure_from_s: NonNegativeFloat = 300
@@ -194,9 +194,12 @@ def load_scenario(name_or_file: str) -> Scenario:
         raise UserError(f"{path} isn't UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} isn't valid TOML: {error}") from None
-    if (version := document.get("version", VERSION)) != VERSION:
+    # Before the keys, so that a later release's file isn't taken for a misspelt one.
+    version = next((value for key, value in document.items() if key.lower() == "version"), VERSION)
+    if version not in (VERSION, str(VERSION)):
         raise UserError(f"{path} has version {version!r}; this warmlane reads version {VERSION}")
     try:
-        return Scenario.model_validate({"name": path.stem} | document)
+        scenario = Scenario.model_validate(document)
     except ValidationError as error:
         raise UserError(f"{path}: {describe(error)}") from None
+    return scenario.but(name=scenario.name or path.stem)

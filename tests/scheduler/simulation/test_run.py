@@ -5,6 +5,7 @@ import pytest
 from policies.builtin import BUILTIN
 from policies.least_sessions import LeastSessions
 from scheduler.core.machine import Core
+from scheduler.errors import UserError
 from scheduler.simulation.run import run
 from scheduler.simulation.scenario import load_scenario
 
@@ -143,3 +144,9 @@ def test_a_policy_that_raises_shows_in_the_warnings():
     outcome = run(shortened("steady", streams=2), Broken)
     assert outcome.carried
     assert "oops" in outcome.warnings[0]
+
+
+def test_a_scenario_with_nothing_to_measure_is_no_success():
+    scenario = load_scenario("steady").but(workload={"crowd": {"share": 1, "at_s": 2000}})
+    with pytest.raises(UserError, match="nothing to measure"):
+        run(scenario, "ideal")

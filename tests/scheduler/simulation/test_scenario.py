@@ -52,6 +52,8 @@ def test_the_manuals_example_opens_whole(load):
         (GOOD.replace("version = 1", "version = 2\nnovel = 1"), "has version 2"),
         (GOOD.replace("count = 2", "count = 0"), "fleet.0.count: Input should be greater than 0"),
         (GOOD + "open_s = nan", "fleet.0.open_s"),
+        (GOOD + "[workload]\nmean_lifetime_s = nan", "workload.mean_lifetime_s"),
+        (GOOD.replace("version = 1", "Version = 2"), "has version 2"),
         (GOOD + "[workload]\nladders = [{renditions = '721p'}]", "the nearest is '720p'"),
         (GOOD + "[[incidents]]\ngpu = 2\nfrom_s = 1\nuntil_s = 2", "numbered 0 to 1"),
         (GOOD + "[[incidents]]\ngpu = 0\nfrom_s = 2\nuntil_s = 1", "later than from_s"),
