@@ -82,6 +82,9 @@ class SessionList(BaseModel):
 class DecisionQuery(BaseModel):
     stream: str | None = None
     job: str | None = None
+    routine: bool = Field(
+        default=True, description="False leaves out segments that just ran on their own session."
+    )
     limit: int = Field(default=100, ge=1, le=1000)
 
 
@@ -133,6 +136,8 @@ async def list_sessions(request: web.Request) -> SessionList:
 async def list_decisions(request: web.Request, query: DecisionQuery) -> DecisionList:
     """List recent decisions with their reasons, newest last."""
     reports = request.app[FLEET].core.decisions(stream=query.stream, job=query.job)
+    if not query.routine:
+        reports = [report for report in reports if report.action != "run" or report.weighed]
     return DecisionList(
         decisions=[
             DecisionView.model_validate(asdict(report) | {"at": wall_time(report.at)})

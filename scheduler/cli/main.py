@@ -8,13 +8,15 @@ import typer
 from pydantic import ValidationError
 
 from scheduler.cli.demo import demo
+from scheduler.cli.doctor import doctor
 from scheduler.cli.serve import serve
 from scheduler.cli.simulate import simulate
 from scheduler.cli.status import status
+from scheduler.cli.transcode import transcode
 from scheduler.errors import UserError, describe
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve, demo, status, simulate):
+for command in (serve, demo, transcode, status, doctor, simulate):
     app.command()(command)
 
 

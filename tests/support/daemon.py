@@ -17,8 +17,9 @@ WARMLANE = [sys.executable, "-m", "scheduler"]
 
 
 def clean_env(**extra):
-    """Without the settings of whoever runs the tests."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("WARMLANE_")} | extra
+    """Without the settings of whoever runs the tests, and free to cache bytecode."""
+    unwanted = "WARMLANE_", "PYTHONDONTWRITEBYTECODE"
+    return {k: v for k, v in os.environ.items() if not k.startswith(unwanted)} | extra
 
 
 def run_cli(*args, env=None, **options):
