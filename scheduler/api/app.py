@@ -4,7 +4,7 @@ from functools import cache, partial
 
 from aiohttp import hdrs, web
 
-from scheduler.api import access, fleet, jobs, metrics, openapi, playback, push, streams
+from scheduler.api import access, dashboard, fleet, jobs, metrics, openapi, playback, push, streams
 from scheduler.api.problems import answer_errors, as_problem
 from scheduler.api.routing import Access, Route, Routes
 
@@ -12,7 +12,7 @@ routes = Routes()
 
 
 def all_routes() -> list[Route]:
-    modules = push, playback, streams, jobs, fleet, metrics
+    modules = push, playback, streams, jobs, fleet, metrics, dashboard
     return [route for module in modules for route in module.routes] + routes
 
 
