@@ -89,9 +89,9 @@ class _DaemonSettings(BaseModel):
         [], description="Web origins whose players may fetch HLS, or *."
     )
 
-    max_segment_size: Size = Field(ByteSize(128 << 20), description="The largest live segment.")
+    max_segment_size: Size = Field(ByteSize(128 * 10**6), description="The largest live segment.")
     max_queued_size: Size = Field(
-        ByteSize(2 << 30), description="All live segments that are arriving or waiting, together."
+        ByteSize(2 * 10**9), description="All live segments that are arriving or waiting, together."
     )
     max_streams: int = Field(5000, ge=1, description="Live streams, declared or sending.")
     upload_timeout_s: float = Field(60, gt=0, description="Seconds for a live segment to arrive.")

@@ -62,10 +62,10 @@ class Intake:
         settings = self._settings
         largest = min(settings.max_segment_size, settings.max_queued_size)
         if size + more > largest:
-            limit = f"{largest.human_readable()} (--max-segment-size)"
+            limit = f"{largest.human_readable(decimal=True)} (--max-segment-size)"
             raise Problem(413, "too_large", f"the segment is larger than {limit}")
         if self._held_bytes + more > settings.max_queued_size:
-            limit = f"{settings.max_queued_size.human_readable()} (--max-queued-size)"
+            limit = f"{settings.max_queued_size.human_readable(decimal=True)} (--max-queued-size)"
             raise Problem(429, "queue_full", f"the segments in flight already fill {limit}")
 
 

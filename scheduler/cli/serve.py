@@ -5,7 +5,7 @@ import inspect
 import logging
 import signal
 from pathlib import Path
-from typing import Annotated, get_origin
+from typing import Annotated
 
 import typer
 from pydantic import ByteSize
@@ -44,15 +44,16 @@ async def _until_signalled(settings: Settings) -> None:
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     """Typer only collects the text. `Settings` checks it, as it does variables and the file."""
     kind: object = str | None
-    default = field.get_default(call_default_factory=True)
-    if field.annotation is bool:
-        kind, default = bool | None, None
-    elif get_origin(field.annotation) is list:
-        kind, default = list[str] | None, ",".join(default)
-    elif isinstance(default, ByteSize):
-        default = default.human_readable()
-    shown = str(default) if default not in (None, "") else False
-    option = typer.Option(help=field.description, show_default=shown)
+    match field.default:
+        case bool():
+            kind, metavar, shown = bool | None, None, ""
+        case list():
+            kind, metavar, shown = list[str] | None, "LIST", ",".join(field.default)
+        case ByteSize():
+            metavar, shown = "SIZE", field.default.human_readable(decimal=True)
+        case default:
+            metavar, shown = "VALUE", "" if default is None else str(default)
+    option = typer.Option(help=field.description, metavar=metavar, show_default=shown or False)
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
     )
