@@ -16,6 +16,7 @@ from scheduler.api.context import FLEET, SETTINGS, STREAMS
 from scheduler.api.intake import INTAKE, Intake
 from scheduler.api.jobs import JOBS
 from scheduler.api.metrics import WATCHER
+from scheduler.cluster.join import joined
 from scheduler.core.machine import Core
 from scheduler.errors import UserError
 from scheduler.jobs.service import JobService
@@ -40,7 +41,8 @@ LAST_REPLIES_S = 2
 async def serving(settings: Settings) -> AsyncIterator[URL]:
     """Runs the daemon for the length of the block, which then waits for the work in flight."""
     core = Core(load_policy(settings.policy))
-    host = await LocalHost.with_devices(settings.devices, settings.cores)
+    # In a cluster this machine's devices, if any, come through Ray like the others.
+    host = await LocalHost.with_devices([] if settings.ray else settings.devices, settings.cores)
     # Speeds that were learned with another encoder or share of the cores would mislead.
     setup = f"{settings.encoder} {host.cores:g} {','.join(settings.devices).lower()}"
 
@@ -59,6 +61,8 @@ async def serving(settings: Settings) -> AsyncIterator[URL]:
             fleet.observers.append(lambda event, _, now: trace.record(event, now))
         watcher = await stack.enter_async_context(Watcher(fleet, host))
         await stack.enter_async_context(fleet)
+        if settings.ray:
+            await stack.enter_async_context(joined(settings, fleet.crew))
         streams = await Streams.restore(fleet, records, settings)
 
         async def save_learned() -> None:
@@ -86,7 +90,7 @@ async def _listening(app: web.Application, settings: Settings) -> AsyncIterator[
         try:
             await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise UserError(f"can't listen on {settings.host}:{settings.port}: {cause}") from None
         yield URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])
     finally:

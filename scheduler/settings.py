@@ -20,6 +20,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from yarl import URL
 
 from scheduler import logs
+from scheduler.cluster.settings import ClusterSettings
 from scheduler.errors import UserError
 from scheduler.forms import known_keys
 from scheduler.jobs.settings import JobSettings
@@ -109,7 +110,7 @@ class _DaemonSettings(BaseModel):
     )
 
 
-class Settings(BaseSettings, JobSettings, _DaemonSettings):
+class Settings(BaseSettings, ClusterSettings, JobSettings, _DaemonSettings):
     model_config = SettingsConfigDict(
         env_prefix="WARMLANE_",
         env_ignore_empty=True,

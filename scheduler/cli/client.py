@@ -91,7 +91,9 @@ class Client:
 async def private_daemon(**flags: object) -> AsyncIterator[Client]:
     """A daemon in this process, ready for work, on a free port and a temporary state directory."""
     with tempfile.TemporaryDirectory(prefix="warmlane-") as state_dir:
-        settings = Settings.load({"host": "127.0.0.1", "port": 0, "state_dir": state_dir, **flags})
+        # Variables meant for a real daemon must not give this one its port, cluster or trace.
+        private = {"host": "127.0.0.1", "port": 0, "ray": None, "trace": None}
+        settings = Settings.load({**private, "state_dir": state_dir, **flags})
         token = settings.token.get_secret_value() if settings.token else None
         async with serving(settings) as url, Client(url, token) as client:
             await client.devices_started()

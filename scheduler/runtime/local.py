@@ -5,22 +5,18 @@ import logging
 import os
 import re
 import socket
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from scheduler.core.events import Telemetry
 from scheduler.errors import UserError
 from scheduler.runtime import nvml
 from scheduler.runtime.host import Device
 from scheduler.runtime.process import Process
+from scheduler.runtime.tasks import off_loop
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 DISCOVERY_TIMEOUT_S = 20
 MAX_CPU_DEVICES = 64
@@ -47,7 +43,7 @@ class LocalHost:
                 self._samplers[device.id] = nvml.Sampler(device.id)
             return self._samplers[device.id].sample()
 
-        return await _off_loop(read)
+        return await off_loop(read)
 
 
 def usable_cores() -> float:
@@ -62,7 +58,7 @@ def usable_cores() -> float:
 async def find_gpus() -> list[nvml.Gpu]:
     """Raises `NoDriver`."""
     try:
-        gpus = await asyncio.wait_for(_off_loop(nvml.discover), DISCOVERY_TIMEOUT_S)
+        gpus = await asyncio.wait_for(off_loop(nvml.discover), DISCOVERY_TIMEOUT_S)
     except TimeoutError:
         raise nvml.NoDriver(f"NVML didn't answer in {DISCOVERY_TIMEOUT_S} s") from None
     if not gpus:
@@ -112,18 +108,3 @@ def _cpu_devices(count: int, cores: float) -> list[Device]:
     share = cores / count
     name = f"CPU, {share:.3g} {'core' if share == 1 else 'cores'}"
     return [Device(f"cpu{index}", name, cores=share) for index in range(count)]
-
-
-async def _off_loop(call: Callable[[], T]) -> T:
-    """On a daemon thread: an executor's would keep us from exiting if NVML hung."""
-    result: Future[T] = Future()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(call())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, name="nvml", daemon=True).start()
-    return await asyncio.wrap_future(result)

@@ -12,6 +12,8 @@ from scheduler.runtime.host import Ending
 from workers.contract.wire import LENGTH, Envelope, pack, unpack
 
 SOCKET_BUFFER_BYTES = 4 << 20
+PRIVATE = "WARMLANE_", "RAY_"
+"""Variables that may hold tokens, of which a process that parses strangers' media has no need."""
 
 
 class Process:
@@ -27,8 +29,7 @@ class Process:
         ours.setblocking(False)
         for end in ours, theirs:  # Fewer wake-ups for each segment.
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
-        # A process that parses strangers' media has no need of our token.
-        env = {key: value for key, value in os.environ.items() if not key.startswith("WARMLANE_")}
+        env = {key: value for key, value in os.environ.items() if not key.startswith(PRIVATE)}
         with theirs:
             try:
                 process = await asyncio.create_subprocess_exec(

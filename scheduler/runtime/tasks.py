@@ -1,13 +1,20 @@
-"""Background tasks that are never lost: a failure is logged, and closing cancels the rest."""
+"""Work that goes on beside the event loop's other business."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import TypeVar
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 class Tasks:
+    """Tasks that are never lost: a failure is logged, and closing cancels the rest."""
+
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
 
@@ -27,3 +34,18 @@ class Tasks:
         self._running.discard(task)
         if not task.cancelled() and task.exception():
             log.error("a background task failed", exc_info=task.exception())
+
+
+async def off_loop(call: Callable[[], T]) -> T:
+    """For a call that may hang. On an executor's thread it would keep us from exiting."""
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)
