@@ -129,6 +129,11 @@ def unfinished_chunks(workspace: Workspace, count: int) -> list[int]:
     return [index for index in range(count) if not workspace.result(index).exists()]
 
 
+def discard_results(workspace: Workspace, count: int) -> None:
+    for index in range(count):
+        workspace.result(index).unlink(missing_ok=True)
+
+
 def save_result(workspace: Workspace, index: int, result: Transcoded | str) -> None:
     """`result` is the reason, where nothing of the chunk could be decoded."""
     renditions = () if isinstance(result, str) else result.renditions

@@ -11,8 +11,6 @@ from workers.contract.media import Ladder
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 UNFINISHED: tuple[State, ...] = ("queued", "running")
-HEAD_START_S = 60.0
-"""What one step of priority is worth in the queue."""
 
 
 class Record(BaseModel):
@@ -78,9 +76,9 @@ class Job(Record):
         return self.state not in UNFINISHED
 
     @property
-    def rank(self) -> float:
-        """The lowest goes first. Priority is only a head start, so no job waits for ever."""
-        return self.created_at - self.order.priority * HEAD_START_S
+    def rank(self) -> tuple[int, float]:
+        """The lowest goes first."""
+        return -self.order.priority, self.created_at
 
 
 class Checkpoint(Record):

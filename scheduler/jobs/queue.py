@@ -36,8 +36,8 @@ class Queue:
         store = self._tools.store
         while True:
             self._changed.clear()
-            job = await store.next_queued()
-            if job is None or not self._has_use_for(job):
+            candidates = await store.next_queued()
+            if candidates is None or (job := self._choose(*candidates)) is None:
                 await self._changed.wait()
                 continue
             started_at = job.started_at or time.time()
@@ -57,10 +57,16 @@ class Queue:
             await self._close(job)
         return job
 
-    def _has_use_for(self, job: Job) -> bool:
-        """Whether the jobs ahead of it leave room. So an urgent one never waits for a long one."""
-        ahead = sum(run.demand for run, _ in self._running.values() if run.job.rank <= job.rank)
-        return ahead < self._tools.slots.capacity() and len(self._running) < MAX_RUNNING
+    def _choose(self, first: Job, oldest: Job) -> Job | None:
+        """A job starts once those ahead of it leave room, so an urgent one waits for no long one.
+
+        The oldest job of all always runs.
+        """
+        runs = [run for run, _ in self._running.values()]
+        ahead = sum(run.demand for run in runs if run.job.rank <= first.rank)
+        if ahead < self._tools.slots.capacity() and len(runs) < MAX_RUNNING:
+            return first
+        return oldest if all(oldest.created_at < run.job.created_at for run in runs) else None
 
     async def _see_through(self, run: Run) -> None:
         job = run.job

@@ -1,21 +1,25 @@
-"""Bounds the chunks that are in memory at once, and gives the places to the best-ranked jobs."""
+"""Bounds the chunks that are in memory at once, and says whose turn is next."""
 
 import asyncio
-import heapq
 import itertools
 from collections.abc import Callable
+
+from scheduler.jobs.job import Job
+
+OLDEST_EVERY = 8
+"""One turn in this many goes to the oldest job, whatever its priority, so none waits for ever."""
 
 
 class Slots:
     def __init__(self, capacity: Callable[[], int]) -> None:
         self.capacity = capacity
         self._taken = 0
-        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
-        self._arrivals = itertools.count()
+        self._waiting: dict[asyncio.Future[None], Job] = {}
+        self._turns = itertools.count(1)
 
-    async def acquire(self, rank: float) -> None:
+    async def acquire(self, job: Job) -> None:
         turn = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiting, (rank, next(self._arrivals), turn))
+        self._waiting[turn] = job
         self._grant()
         try:
             await turn
@@ -29,9 +33,13 @@ class Slots:
         self._grant()
 
     def _grant(self) -> None:
+        self._waiting = waiting = {t: job for t, job in self._waiting.items() if not t.cancelled()}
         capacity = self.capacity()
-        while self._waiting and self._taken < capacity:
-            *_, turn = heapq.heappop(self._waiting)
-            if not turn.cancelled():
-                self._taken += 1
-                turn.set_result(None)
+        while waiting and self._taken < capacity:
+            if next(self._turns) % OLDEST_EVERY:
+                turn = min(waiting, key=lambda turn: waiting[turn].rank)
+            else:
+                turn = min(waiting, key=lambda turn: waiting[turn].created_at)
+            del waiting[turn]
+            self._taken += 1
+            turn.set_result(None)

@@ -18,14 +18,14 @@ MIGRATIONS = (
         id TEXT NOT NULL UNIQUE,
         idempotency_key TEXT UNIQUE,
         state TEXT NOT NULL,
-        rank REAL NOT NULL,
+        priority INTEGER NOT NULL,
         finished_at REAL,
         kept_bytes INTEGER NOT NULL,
         webhook_at REAL,
         record TEXT NOT NULL
     );
     CREATE INDEX by_state ON jobs (state, number);
-    CREATE INDEX by_rank ON jobs (rank) WHERE state = 'queued';
+    CREATE INDEX by_priority ON jobs (state, priority DESC, number);
     CREATE INDEX by_age ON jobs (finished_at) WHERE finished_at IS NOT NULL;
     CREATE INDEX by_size ON jobs (finished_at, kept_bytes) WHERE kept_bytes > 0;
     CREATE INDEX by_webhook ON jobs (webhook_at) WHERE webhook_at IS NOT NULL;
@@ -45,7 +45,7 @@ MIGRATIONS = (
     END
     """,
 )
-COLUMNS = "id, idempotency_key, state, rank, finished_at, kept_bytes, webhook_at, record"
+COLUMNS = "id, idempotency_key, state, priority, finished_at, kept_bytes, webhook_at, record"
 VALUES = "?, ?, ?, ?, ?, ?, ?, ?"
 LAST_NUMBER = 2**63 - 1
 
@@ -111,8 +111,11 @@ class Store:
         return jobs, rows[limit - 1][0] if len(rows) > limit else None
 
     @_transaction
-    def next_queued(self, db: Connection) -> Job | None:
-        return _one(db, "INDEXED BY by_rank WHERE state = 'queued' ORDER BY rank LIMIT 1")
+    def next_queued(self, db: Connection) -> tuple[Job, Job] | None:
+        """The first by priority, and the oldest."""
+        first = _one(db, "WHERE state = 'queued' ORDER BY priority DESC, number LIMIT 1")
+        oldest = _one(db, "WHERE state = 'queued' ORDER BY number LIMIT 1")
+        return (first, oldest) if first and oldest else None
 
     @_transaction
     def advance(self, db: Connection, /, job_id: str, **changes: object) -> Job | None:
@@ -193,5 +196,5 @@ def _replace(db: Connection, job: Job) -> None:
 def _row(job: Job) -> Sequence[object]:
     kept_bytes = 0 if job.order.output else job.size_bytes
     webhook_at = job.delivery.next_attempt_at if job.delivery else None
-    searched = job.id, job.idempotency_key, job.state, job.rank, job.finished_at
+    searched = job.id, job.idempotency_key, job.state, job.order.priority, job.finished_at
     return *searched, kept_bytes, webhook_at, job.model_dump_json()

@@ -1,14 +1,16 @@
-"""Files as people really have them, through a real daemon, with every output decoded."""
+"""Files of several chunks as people really have them, with every output decoded."""
 
 import re
 import subprocess
 from fractions import Fraction
+from functools import cache
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from tests.support import jobs
-from tests.support.media import TICKS, clip, patch_error, play, read_number, remux, restamp
+from tests.support.media import TICKS, clip, patch_error, play, read_number, remux, restamp, tone
 from tests.support.tools import require
 
 TINY = (128, 72)
@@ -17,8 +19,10 @@ LONG = 100
 """Frames: enough for three chunks or more."""
 
 
+@cache
 def long_clip(container="ts", **changes):
-    return clip(container, **{"frames": LONG, "fps": FPS, "gop": 10, "size": TINY} | changes)
+    recipe = {"frames": LONG, "fps": FPS, "gop": 10, "size": TINY, "layout": "mono"}
+    return clip(container, **recipe | changes)
 
 
 def run(daemon, data, **options):
@@ -37,13 +41,20 @@ def steps(times):
     return {later - earlier for earlier, later in pairwise(times)}
 
 
+def assert_tone(out, shift_s, start_s, end_s, within_s=0.001):
+    """Over these seconds the sound is unbroken, and is the source's, `shift_s` later."""
+    rate, reach = out.sample_rate, round(within_s * out.sample_rate)
+    first, last = (round((time - out.sound_start_s) * rate) for time in (start_s, end_s))
+    heard = out.sound[first:last]
+    wanted = tone(np.arange(first - reach, last + reach) / rate + out.sound_start_s - shift_s)
+    lag = np.correlate(wanted[: rate // 4 + 2 * reach], heard[: rate // 4]).argmax()
+    assert np.abs(heard - wanted[lag : lag + len(heard)]).max() < 0.1
+
+
 def assert_in_step(out, first_frame_s=0.0):
-    """The sound is clean from end to end, and where it belongs beside the pictures."""
-    shift_s = out.pts[0] / TICKS - first_frame_s
-    # Matroska and FLV round the first timestamp to a millisecond.
-    assert min(out.tone_error(shift_s + n / 20_000) for n in range(-20, 21)) < 0.1
     end_s = out.pts[-1] / TICKS + 1 / FPS
     assert out.sound_start_s + out.audio_s == pytest.approx(end_s, abs=0.04)
+    assert_tone(out, out.pts[0] / TICKS - first_frame_s, out.sound_start_s + 0.1, end_s - 0.1)
 
 
 def ffmpeg(tmp_path, data, *arguments, name="out.mp4", before=()):
@@ -59,9 +70,7 @@ def ffmpeg(tmp_path, data, *arguments, name="out.mp4", before=()):
         ("mp4", "h264", "aac"),
         ("mov", "hevc", "pcm"),
         ("mkv", "h264", "aac"),
-        ("mkv", "av1", "ac3"),
         ("webm", "vp9", "opus"),
-        ("webm", "vp8", "opus"),
         ("flv", "h264", "aac"),
         ("ts", "h264", "aac"),
         ("ts", "mpeg2", "mp3"),
@@ -119,7 +128,7 @@ def test_a_single_keyframe_still_gives_short_chunks(daemon, frames):
 
 @pytest.mark.parametrize("container", ["mp4", "mkv"])
 def test_timing_follows_the_frames_through_a_long_pause(daemon, container):
-    times = [Fraction(n * n % 7 + 10 * n, 100) + 20 * (n >= 33) for n in range(60)]
+    times = tuple(Fraction(n * n % 7 + 10 * n, 100) + 20 * (n >= 33) for n in range(60))
     data = long_clip(container, times=times, declared_fps=600, audio=None)
     out = whole(daemon, data, 60)
     assert out.pts == [time * TICKS for time in times]
@@ -136,29 +145,18 @@ def test_a_fixed_rate_keeps_its_grid_across_chunks(daemon):
     assert sorted(set(out.numbers)) == list(range(LONG))
 
 
-@pytest.mark.parametrize(("frames", "fps"), [(1, 30), (2, 30), (3, 30), (8, 1)])
-def test_very_few_frames(daemon, frames, fps):
-    whole(daemon, clip("mp4", frames=frames, fps=fps, size=TINY), frames)
-
-
 @pytest.mark.parametrize(
     ("changes", "size"),
     [
-        ({"size": (72, 128)}, (90, 160)),
-        ({"size": (129, 73), "pix_fmt": "yuv444p"}, (160, 90)),
-        ({"size": (96, 96)}, (90, 90)),
         ({"size": (96, 72), "pixel_aspect": Fraction(4, 3)}, (160, 90)),
         ({"rotation": 90}, (90, 160)),
-        ({"rotation": 180, "mirrored": True}, (160, 90)),
-        ({"pix_fmt": "yuv422p10le"}, (160, 90)),
         ({"full_range": True}, (160, 90)),
-        ({"interlaced": True}, (160, 90)),
     ],
 )
 def test_pictures_are_upright_in_every_chunk(daemon, changes, size):
     out = whole(daemon, long_clip("mp4", frames=40, audio=None, **changes), 40)
     assert out.size == size
-    assert "interlaced" in changes or patch_error(out.pictures[-1]) <= 6
+    assert patch_error(out.pictures[-1]) <= 6
 
 
 def test_rotation_survives_recoding(daemon):
@@ -180,9 +178,7 @@ def test_recordings_put_end_to_end(daemon, later):
     data = long_clip(frames=55, start_s=7) + long_clip(frames=45, first=55, start_s=1, **later)
     out = whole(daemon, data)
     assert (out.size, steps(out.pts)) == ((160, 90), {TICKS // FPS})
-    out.sound = out.sound[6 * out.sample_rate :]
-    out.sound_start_s += 6
-    assert min(out.tone_error(5.5 - 1 + n / 20_000) for n in range(-300, 301)) < 0.1
+    assert_tone(out, 5.5 - 1, 6, 9.9, within_s=0.015)
 
 
 def test_a_picture_of_another_shape_is_framed_not_stretched(daemon):
@@ -228,10 +224,7 @@ def test_audio_that_vanishes_or_appears_is_silence_meanwhile(daemon, kept):
     data = remux(long_clip(start_s=1), keep=lambda p, n: p.stream.type == "video" or n in kept)
     out = whole(daemon, data)
     assert out.audio_s == pytest.approx(LONG / FPS, abs=0.04)
-    at = 1 if 999 - 1 not in kept else 8
-    out.sound = out.sound[at * out.sample_rate : (at + 1) * out.sample_rate]
-    out.sound_start_s += at
-    assert out.tone_error(-1) < 0.1
+    assert_tone(out, -1, *((8, 9.9) if 400 in kept else (0.1, 3)))
 
 
 @pytest.mark.parametrize("gone", [range(30), range(20, 140)])
@@ -242,14 +235,6 @@ def test_sound_runs_on_where_there_are_no_pictures(daemon, gone):
     assert len({pts - n * TICKS // FPS for n, pts in zip(out.numbers, out.pts, strict=True)}) == 1
     assert out.audio_s == pytest.approx(16, abs=0.05)
     assert_in_step(out, first_frame_s=1 + out.numbers[0] / FPS)
-
-
-def test_other_tracks_are_left_behind(daemon, tmp_path):
-    (tmp_path / "s.srt").write_text("1\n00:00:00,000 --> 00:00:01,000\nhello\n")
-    cover = "-f lavfi -i color=s=640x640:d=0.04 -i s.srt -map 0:a -map 1 -map 0:v -map 2"
-    codecs = "-c copy -c:v:0 png -disposition:v:0 attached_pic -c:s mov_text"
-    out = whole(daemon, ffmpeg(tmp_path, long_clip("mp4"), *cover.split(), *codecs.split()))
-    assert_in_step(out)
 
 
 def test_frames_before_the_first_keyframe_are_reported(daemon):

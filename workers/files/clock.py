@@ -73,12 +73,13 @@ class VideoClock:
     ) -> Iterator[Batch]:
         self._part, self._container, self._heard = part, container, 0
         self._offset: int | None = None
-        batch = Batch()
+        batch, first_sound = Batch(), None
         for packet in packets:
             stamp = self._stamp(packet)
             if packet.stream.type == "audio":
-                if self._first_sound is None and not packet.is_discard:
-                    self._first_sound = part, stamp or 0
+                if first_sound is None and not packet.is_discard:
+                    first_sound = stamp or 0
+                    self._first_sound = self._first_sound or (part, first_sound)
                 batch.heard += timeline.ticks(packet, packet.duration) or 0
                 continue
             if batch.packets and (
@@ -92,6 +93,9 @@ class VideoClock:
             self.damaged += packet.is_corrupt
         if batch.packets:
             yield self._lay_out(batch)
+        elif first_sound is not None:  # A part with no pictures still takes its time.
+            self._enter_epoch(self.end, self.end - first_sound)
+            self.end += batch.heard
 
     def _stamp(self, packet: "av.Packet[Any]") -> int | None:
         in_order = self._container in WITHOUT_PTS and packet.dts is not None
@@ -127,7 +131,8 @@ class VideoClock:
         fps = timeline.measure_fps(times) if len(times) > 1 else None
         self._period = round(TICKS_PER_SECOND / fps) if fps else declared
         self._last, self._heard = batch.times[-1], batch.heard
-        self.frames, self.end = self.frames + len(shown), self._last + self._period
+        self.frames += len(shown)
+        self.end = self._last + min(self._period, times[-1] - times[-2] if fps else declared)
         if self.end - FIRST_FRAME > MAX_FILE_HOURS * 3600 * TICKS_PER_SECOND:
             raise over_limit(f"the file lasts more than {MAX_FILE_HOURS} hours")
         return offset

@@ -22,6 +22,7 @@ DRIFT_TICKS = TICKS_PER_SECOND * 15 // 1000
 """How far sound may be from its timestamp before it is moved: less than a frame at 60 fps."""
 MAX_SILENT_END_TICKS = TICKS_PER_SECOND
 PRIMING_FRAMES = 2
+ADTS_BYTES = 7
 SILENCE_SAMPLES = 48_000
 COPIED_CHANNELS = (1, 2, 6)
 
@@ -68,7 +69,8 @@ def _copy(request: MakeAudio, path: Path) -> None:
         for stream, clock in _tracks(request):
             copied = muxer.add_stream_from_template(_copyable(stream), opaque=True)
             copied.time_base = Fraction(1, stream.codec_context.sample_rate)
-            for data, start, end in _gapless(stream, clock, plan.origin):
+            for config, data, start, end in _gapless(stream, clock, plan.origin):
+                copied.codec_context.extradata = config
                 times = round(start), round(start), round(end - start)
                 muxer.mux_one(mux.packet(copied, data, *times, keyframe=True))
         if end < plan.end - MAX_SILENT_END_TICKS:  # HLS players wait for sound that never comes.
@@ -85,39 +87,37 @@ def _copyable(stream: av.AudioStream) -> av.AudioStream:
 
 def _gapless(
     stream: av.AudioStream, clock: AudioClock, origin: int
-) -> Iterator[tuple[bytes, Fraction, Fraction]]:
-    """Each packet's data, start and end, counted in samples since containers round timestamps."""
+) -> Iterator[tuple[bytes, bytes, Fraction, Fraction]]:
+    """Each packet's configuration, data, start and end. Containers round times, so we count."""
     decoder = stream.codec_context
     duration = Fraction(decoder.frame_size * TICKS_PER_SECOND, decoder.sample_rate)
-    position: Fraction | None = None
-    settings = None
+    position, first_config = Fraction(origin), None
     for packet in _packets(stream):
-        data = bytes(packet)
-        stamp = timeline.ticks(packet, packet.pts)
-        time = clock.place(stamp, origin if position is None else round(position))
-        if time < origin - PRIMING_FRAMES * duration:
+        time = clock.place(timeline.ticks(packet, packet.pts), round(position))
+        if time < origin - PRIMING_FRAMES * duration and first_config is None:
             position = time + duration
             continue
-        if packet.is_discard and time >= origin:
+        if packet.is_corrupt or (packet.is_discard and time >= origin):
             continue
-        if settings is None:
-            position, settings = Fraction(time), _adts_settings(data, decoder.extradata)
-            if time > origin + NEAR_TICKS:
-                raise _NeedsEncoding
-        assert position is not None
-        changed = settings != _adts_settings(data, decoder.extradata)
-        if changed or packet.has_sidedata("new_extradata") or abs(time - position) > DRIFT_TICKS:
+        data = bytes(packet)
+        config, data = (decoder.extradata, data) if decoder.extradata else _unwrap_adts(data)
+        if first_config is None and time <= origin + NEAR_TICKS:
+            position, first_config = Fraction(time), config
+        changed = config != first_config or packet.has_sidedata("new_extradata")
+        if changed or abs(time - position) > DRIFT_TICKS:
             raise _NeedsEncoding
-        yield data, position, (position := position + duration)
+        yield config, data, position, position + duration
+        position += duration
 
 
-def _adts_settings(data: bytes, extradata: bytes | None) -> int:
-    """The profile, rate and channels that a packet names for itself, as in MPEG-TS."""
-    if extradata:
-        return 0
-    if not audio.is_whole_adts(data):
+def _unwrap_adts(data: bytes) -> tuple[bytes, bytes]:
+    """In MPEG-TS each packet has a header. MP4 wants it once, as an AudioSpecificConfig."""
+    header = int.from_bytes(data[:ADTS_BYTES])
+    profile, rate, channels = header >> 38 & 3, header >> 34 & 15, header >> 30 & 7
+    plain = header >> 40 & 1 and not header & 3  # No CRC, and one block.
+    if not (audio.is_whole_adts(data) and plain and channels):
         raise _NeedsEncoding
-    return int.from_bytes(data[2:4]) & 0xFDC0
+    return ((profile + 1) << 11 | rate << 7 | channels << 3).to_bytes(2), data[ADTS_BYTES:]
 
 
 def _encode(request: MakeAudio, path: Path) -> None:
@@ -173,8 +173,7 @@ class _Track:
             self._write(np.nan_to_num(samples, posinf=1, neginf=-1))
 
     def finish(self, video_end: int) -> None:
-        if self.end < video_end - MAX_SILENT_END_TICKS:
-            self._pad(video_end)
+        self._pad(video_end)
         self._muxer.mux(self.stream.encode(None))
 
     def _samples(self, ticks: int) -> int:

@@ -11,9 +11,10 @@ import av
 from av.container import InputContainer
 
 from workers import transport
-from workers.untrusted import open_media
+from workers.untrusted import diagnose, open_media
 
 SCAN_BYTES = transport.PACKET_BYTES * 8192
+TS_PACKET_BYTES = (188, 192, 204)
 
 
 def find_parts(path: Path) -> tuple[int, ...]:
@@ -42,6 +43,21 @@ def packets(
         warnings.append("the end of the file, which is damaged")
     except IndexError:  # How PyAV ends when it has seen a track come late.
         return
+
+
+def is_cut_short(container: InputContainer, video: av.VideoStream) -> bool:
+    """Where the container can tell."""
+    if container.format.name == "mpegts":
+        return all(container.size % length for length in TS_PACKET_BYTES)
+    index = video.index_entries
+    return bool(len(index)) and index[-1].pos + index[-1].size > container.size
+
+
+def why_no_video(path: Path, has_audio: bool) -> str:
+    if has_audio:
+        return "the file has no video, only audio"
+    with path.open("rb") as file:
+        return diagnose(file.read(SCAN_BYTES))
 
 
 class _Range(io.RawIOBase):

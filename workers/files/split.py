@@ -1,7 +1,7 @@
 """Cuts a file into pieces, and plans the chunks that a device can each finish in a moment."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
@@ -52,7 +52,9 @@ def split(request: Split) -> Plan:
         except WorkError as error:
             splitter.note(error)
     if not stretches:
-        raise splitter.first_fault or bad_media("the file has no video frames")
+        raise splitter.first_fault or bad_media(
+            source.why_no_video(request.source, splitter.clock.has_audio)
+        )
     if splitter.clock.damaged:
         splitter.warnings.append(f"parts of {splitter.clock.damaged} damaged video frames")
     return _plan(stretches, parts, splitter)
@@ -75,17 +77,19 @@ class _Splitter:
 
     def read(self, container: InputContainer, part: int) -> list[_Stretch]:
         video, audio = demux.main_video(container), demux.main_audio(container)
+        if any(stream.codec_context is None for stream in container.streams.audio) and not audio:
+            self.warnings.append("audio in a codec that we have no decoder for")
+        streams = [stream for stream in (video, audio) if stream]
+        packets = source.packets(container, streams, self.warnings) if streams else ()
+        batches = self.clock.batches(part, container.format.name, packets)
         if video is None:
-            raise bad_media("the file has no video" + (", only audio" if audio else ""))
-        if audio is None and container.streams.audio:
-            self.warnings.append("the audio, which is empty or in a codec that we can't decode")
+            deque(batches, 0)  # There are none, but the clock must hear the sound.
+            return []
+        if (start := self._first_decodable(video, batches)) is None:
+            return []
+        first, declared = start
         decoder, kind = video.codec_context, container.format.name
-        headers.check_size(decoder.width, decoder.height)
-        reorders = decoder.has_b_frames
-        packets = source.packets(container, [s for s in (video, audio) if s], self.warnings)
-        batches = self.clock.batches(part, kind, packets)
-        first, declared = self._first_decodable(video, batches)
-        batches = chain([first], batches)
+        reorders, batches = decoder.has_b_frames, chain([first], batches)
         unordered = reorders and kind in WITHOUT_PTS
         if unordered or decoder.codec.canonical_name not in COPYABLE:
             coded = (packet for batch in batches for packet in batch.packets)
@@ -93,15 +97,15 @@ class _Splitter:
             stretches = _recoded(made, declared)
         else:
             stretches = list(self._ready(copy(video, batches, self._shelf), declared, reorders))
-        if kind.startswith("mov") and _is_cut_short(container, video):
+        if source.is_cut_short(container, video):
             self.warnings.append("the end of the video, since the file is cut short")
         return stretches
 
     def _first_decodable(
         self, video: av.VideoStream, batches: Iterator[Batch]
-    ) -> tuple[Batch, VideoFormat]:
+    ) -> tuple[Batch, VideoFormat] | None:
         """The batch, and its format with all that the container adds, such as a rotation."""
-        skipped, fault = 0, bad_media("the file has no video frames")
+        skipped, fault = 0, None
         for batch in batches:
             fps = timeline.measure_fps(batch.times) if batch.times[1:] else timeline.DEFAULT_FPS
             try:
@@ -114,7 +118,9 @@ class _Splitter:
             if skipped:
                 self.warnings.append(f"{skipped} video frames before the first whole keyframe")
             return batch, declared
-        raise fault
+        if fault:
+            raise fault
+        return None
 
     def _ready(
         self, pieces: list[Piece], declared: VideoFormat, reorders: bool
@@ -154,12 +160,6 @@ class _Splitter:
             made = recode(video, packets, whole, window, self._shelf, in_turn=in_turn)
         self._shelf.path(piece).unlink()
         return made
-
-
-def _is_cut_short(container: InputContainer, video: av.VideoStream) -> bool:
-    """An MP4's index says where each frame is, so the last may be past the end of the file."""
-    index = video.index_entries
-    return bool(len(index)) and index[-1].pos + index[-1].size > container.size
 
 
 def _recoded(pieces: list[Piece], original: VideoFormat) -> list[_Stretch]:

@@ -1,0 +1,115 @@
+"""Gets a job's chunks through the fleet, all by one kind of encoder, and saves each result."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from scheduler.core.commands import Refusal
+from scheduler.jobs import disk
+from scheduler.jobs.disk import off_loop
+from scheduler.jobs.job import Checkpoint, Job
+from scheduler.jobs.slots import Slots
+from scheduler.runtime.fleet import Fleet, Outcome, Rejected
+from workers.contract.files import Workspace
+from workers.contract.hardware import MediaPath
+from workers.contract.media import Shape
+
+RETRY_AFTER_S = (1, 5, 30)
+ENCODER_CHANGES = 3
+
+
+class _EncoderChanged(Exception):
+    """The job's encoder can't make this chunk, or has left the fleet."""
+
+
+class Chunks:
+    def __init__(
+        self,
+        job: Job,
+        checkpoint: Checkpoint,
+        shape: Shape,
+        workspace: Workspace,
+        fleet: Fleet,
+        note_left: Callable[[int, int], Awaitable[None]],
+    ) -> None:
+        self._job = job
+        self._plan = checkpoint.plan
+        self._checkpoint = checkpoint
+        self._shape = shape
+        self._workspace = workspace
+        self._fleet = fleet
+        self._note_left = note_left
+        self._count = self._left = len(self._plan.chunks)
+
+    async def transcode(self, slots: Slots) -> None:
+        needs_software = any(source.software_only for source in self._plan.formats)
+        if needs_software and self._checkpoint.encoder is None:
+            await self._keep_to(MediaPath.SOFTWARE.encoder)
+        for _ in range(ENCODER_CHANGES):
+            try:
+                return await self._run_unfinished(slots)
+            except _EncoderChanged as change:
+                self._fleet.end_job(self._job.id)
+                await off_loop(disk.discard_results, self._workspace, self._count)
+                await self._keep_to(str(change))
+        raise Rejected(Refusal.FAILED, "no one kind of encoder could make the whole file", None)
+
+    async def _run_unfinished(self, slots: Slots) -> None:
+        indexes = await off_loop(disk.unfinished_chunks, self._workspace, self._count)
+        self._left = len(indexes)
+        await self._note_left(self._left, self._count)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for index in indexes:
+                    await slots.acquire(self._job)
+                    task = group.create_task(self._finish(index))
+                    task.add_done_callback(lambda _: slots.release())
+                    # The first runs alone: it settles the encoder, and gives rate control a start.
+                    if index == indexes[0] or self._checkpoint.encoder is None:
+                        await asyncio.wait([task])
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _finish(self, index: int) -> None:
+        try:
+            outcome = await self._run(index)
+        except Rejected as rejected:
+            if rejected.refusal is not Refusal.BAD_MEDIA:
+                raise
+            await off_loop(disk.save_result, self._workspace, index, rejected.detail)
+        else:
+            encoder = outcome.delivery.path.encoder
+            if self._checkpoint.encoder not in (None, encoder):
+                raise _EncoderChanged(encoder)
+            await self._keep_to(encoder)
+            await off_loop(disk.save_result, self._workspace, index, outcome.transcoded)
+        self._left -= 1
+        await self._note_left(self._left, self._count)
+
+    async def _keep_to(self, encoder: str) -> None:
+        if self._checkpoint.encoder != encoder:
+            self._checkpoint = self._checkpoint.model_copy(update={"encoder": encoder})
+            await off_loop(disk.save_checkpoint, self._workspace, self._checkpoint)
+
+    async def _run(self, index: int) -> Outcome:
+        chunk = self._plan.chunks[index]
+        data = await off_loop(self._workspace.piece(chunk.piece).read_bytes)
+        pauses_s = iter(RETRY_AFTER_S)
+        while True:
+            try:
+                return await self._fleet.run_chunk(
+                    job=self._job.id,
+                    index=index,
+                    data=data,
+                    shape=replace(self._shape, source=self._plan.formats[chunk.format]),
+                    duration_s=chunk.duration_s,
+                    window=chunk.window,
+                    containers=("ts",),
+                    priority=0,  # It has had its say in `Slots`, and must not count twice.
+                    encoder=self._checkpoint.encoder,
+                )
+            except Rejected as rejected:
+                # A spell of bad luck in the fleet is no reason to lose an hour's work.
+                if rejected.refusal is not Refusal.FAILED or not (pause_s := next(pauses_s, 0)):
+                    raise
+            await asyncio.sleep(pause_s)

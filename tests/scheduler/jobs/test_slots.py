@@ -1,0 +1,40 @@
+import asyncio
+
+from scheduler.jobs.job import Job, Order
+from scheduler.jobs.slots import OLDEST_EVERY, Slots
+from scheduler.ladders import DEFAULT_LADDER
+
+
+def job(priority, created_at):
+    order = Order(ladder=DEFAULT_LADDER, priority=priority)
+    return Job(id=str(priority), order=order, origin="", created_at=created_at)
+
+
+async def test_priority_rules_but_the_oldest_job_gets_its_share():
+    slots, turns = Slots(lambda: 1), []
+
+    async def ask_for_ever(job):
+        while True:
+            await slots.acquire(job)
+            turns.append(job.id)
+
+    askers = [asyncio.create_task(ask_for_ever(job(p, at))) for at, p in enumerate([-9, 0, 9])]
+    for _ in range(3 * OLDEST_EVERY):
+        await asyncio.sleep(0)
+        slots.release()
+    await asyncio.sleep(0)
+    for asker in askers:
+        asker.cancel()
+    assert [turns[1:].count(name) for name in ("-9", "0", "9")] == [3, 0, 3 * OLDEST_EVERY - 3]
+
+
+async def test_a_cancelled_wait_loses_no_slot():
+    slots = Slots(lambda: 1)
+    await slots.acquire(job(0, 0))
+    early, granted = (asyncio.create_task(slots.acquire(job(0, at))) for at in (1, 2))
+    await asyncio.sleep(0)
+    early.cancel()
+    slots.release()
+    granted.cancel()
+    await asyncio.wait_for(slots.acquire(job(0, 3)), 5)
+    assert early.cancelled() and granted.cancelled()
