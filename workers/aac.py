@@ -1,9 +1,9 @@
 """Encodes a live segment's audio to AAC so that it joins its neighbours sample for sample.
 
 AAC frames lie on a grid that starts at time zero. Each overlaps the next, so a segment gives the
-frames whose whole window ends inside it, and its first ones reach back into the segment before.
+frames that depend on nothing after its end, and its first ones reach back into the segment before.
 The carry holds that segment's last packets. Without them the frames are the same in number and
-time, and begin with some 40 ms of silence.
+time, and begin with some 50 ms of silence.
 """
 
 import io
@@ -25,12 +25,13 @@ from workers.mux import Audio, AudioPacket
 from workers.timeline import TIME_BASE
 
 FRAME_SAMPLES = 1024
-WINDOW_FRAMES = 2
-WARM_UP_FRAMES = 2
+REACH_FRAMES = 3
+"""A frame's window is two long, and its shape depends on whether an attack comes in the third."""
+WARM_UP_FRAMES = 4
 KEPT_RATES = (22_050, 24_000, 32_000, 44_100, 48_000)
 BITRATES = {"mono": 96_000, "stereo": 160_000, "5.1": 384_000}
 CODEC_STRING = "mp4a.40.2"
-TAIL_TICKS = TICKS_PER_SECOND * 3 // 10
+TAIL_TICKS = TICKS_PER_SECOND * 2 // 5
 JITTER_TICKS = TICKS_PER_SECOND // 100
 """Sound this near to where the last ended follows on from it, whatever its timestamp says."""
 
@@ -73,13 +74,13 @@ def encode(
         start = _sample(inputs[0][0].pts, rate)
         if tail and _continues(tail, runs[0], start, rate):
             start, inputs[0] = tail.end_sample, [*tail.packets, *inputs[0]]
-        first_frame = start // FRAME_SAMPLES - WINDOW_FRAMES + 1
+        first_frame = start // FRAME_SAMPLES - REACH_FRAMES + 1
         origin = (first_frame - WARM_UP_FRAMES) * FRAME_SAMPLES
         decoded = chain.from_iterable(map(_decode, runs, inputs))
         pieces, last_time = list(convert(decoded, stream)), inputs[-1][-1].pts
         sound = _assemble(pieces, origin, rate) if pieces else np.zeros((1, 0), np.float32)
         end = origin + sound.shape[1]
-        frames = range(first_frame, end // FRAME_SAMPLES - WINDOW_FRAMES + 1)
+        frames = range(first_frame, end // FRAME_SAMPLES - REACH_FRAMES + 1)
         if not pieces:
             segment.dropped.append(f"the {runs[0].codec} audio, which could not be decoded")
         packets = encode_frames(stream, sound, origin, frames) if frames else []

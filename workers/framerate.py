@@ -30,6 +30,10 @@ class Span:
     """From the source's timeline to the output's."""
     live: bool
 
+    @property
+    def seconds(self) -> float:
+        return max(1, self.end - self.start) / TICKS_PER_SECOND
+
 
 def live_span(line: Timeline, previous_end: int | None) -> Span:
     """Ends early if in doubt, so never overlaps the next; begins where the last one stopped."""

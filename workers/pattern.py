@@ -44,13 +44,14 @@ def generate(request: Generate) -> tuple[bytes, ...]:
         START_TICKS + math.floor(n * TICKS_PER_SECOND / fps)
         for n in range(frames * request.segments + 1)
     ]
+    rate = ratecontrol.settings(output, None, float(frames / fps))
     cards, segments = pictures(width, height, fps), []
     with av.open(io.BytesIO(), "w", "mp4") as holder:  # Muxers take parameters only from a stream.
         stream = holder.add_stream("aac", SAMPLE_RATE, {"aac_coder": "fast"}, layout="stereo")
         holder.start_encoding()
         tone = _tone(stream, stamps[0], stamps[-1])
         for first in range(0, frames * request.segments, frames):
-            encoder = SoftwareEncoder(output, BT709, ratecontrol.settings(output, None), threads=1)
+            encoder = SoftwareEncoder(output, BT709, rate, threads=1)
             for n in range(first, first + frames):
                 encoder.encode(HostPicture(next(cards)), stamps[n], keyframe=n == first)
             packets = [p for p in tone if stamps[first] <= p.pts < stamps[first + frames]]

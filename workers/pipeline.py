@@ -12,7 +12,7 @@ from workers.contract.media import TICKS_PER_SECOND, Container
 from workers.contract.messages import Encoded, PassAudio, Transcode, Transcoded
 from workers.errors import bad_media
 from workers.probe import check_length
-from workers.stages import Stages
+from workers.stages import Coded, Stages
 
 
 def transcode(request: Transcode, stages: Stages, carry: Contents) -> Transcoded:
@@ -37,10 +37,9 @@ def transcode(request: Transcode, stages: Stages, carry: Contents) -> Transcoded
                 _package(request.containers, mux.Video(output, frames), sound)
                 for output, frames in zip(request.shape.outputs, coded, strict=True)
             )
-    seconds = (end - start) / TICKS_PER_SECOND
     feedback = {
         output.rendition: ratecontrol.learn(
-            output, carry.feedback.get(output.rendition), sum(len(f.data) for f in frames), seconds
+            output, carry.feedback.get(output.rendition), span.seconds, _size_bytes(frames)
         )
         for output, frames in zip(request.shape.outputs, coded, strict=True)
         if frames
@@ -48,7 +47,7 @@ def transcode(request: Transcode, stages: Stages, carry: Contents) -> Transcoded
     return Transcoded(
         renditions,
         start_s=start / TICKS_PER_SECOND,
-        duration_s=seconds,
+        duration_s=(end - start) / TICKS_PER_SECOND,
         carry=replace(carry, end=span.end, feedback=feedback, tail=tail).pack(),
         work_s=time.perf_counter() - began_s,
         cpu_s=None if other_cpu_s is None else other_cpu_s + time.thread_time() - cpu_began_s,
@@ -77,6 +76,10 @@ def pass_audio(request: PassAudio) -> Transcoded:
         work_s=time.perf_counter() - began_s,
         dropped="; ".join(segment.dropped),
     )
+
+
+def _size_bytes(frames: list[Coded]) -> int:
+    return sum(len(frame.data) for frame in frames)
 
 
 def _package(

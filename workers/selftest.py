@@ -99,8 +99,9 @@ class Sample:
         output = self.shape.outputs[0]
         cards = pattern.pictures(output.width, output.height, FPS)
         pictures = [pattern.HostPicture(next(cards)) for _ in range(2 * FRAMES)]
+        rate = ratecontrol.settings(output, None, float(len(pictures) / FPS))
         began_s = time.thread_time()
-        encoder = SoftwareEncoder(output, pattern.BT709, ratecontrol.settings(output, None), 1)
+        encoder = SoftwareEncoder(output, pattern.BT709, rate, 1)
         for n, picture in enumerate(pictures):
             encoder.encode(picture, int(n / FPS / timeline.TIME_BASE), keyframe=not n)
         encoder.finish()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from workers import pattern, pipeline, probe, selftest
+from workers import pattern, pipeline, probe, selftest, thumbnail
 from workers.contract import messages, wire
 from workers.contract.faults import Fault
 from workers.contract.hardware import MediaPath, Proof
@@ -85,6 +85,8 @@ class Server:
                 return self._long, partial(self._prepare, request.proof)
             case messages.SelfTest():
                 return self._long, partial(selftest.prove, request)
+            case messages.Thumbnail():
+                return self._long, partial(thumbnail.thumbnail, request.data)
             case messages.Generate():
                 return self._long, partial(pattern.generate, request)
         return self._long, partial(_handle_file_request, request)
@@ -112,7 +114,7 @@ class Server:
             message = wire.pack(replace(header, body=task()))
         except Exception as error:
             failure = as_work_error(error)
-            if failure.fault is Fault.INTERNAL:
+            if failure is not error and failure.fault is Fault.INTERNAL:
                 log.exception("a request failed")
             message = wire.pack(replace(header, body=failure))
         with self._sending, suppress(ConnectionError):

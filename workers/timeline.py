@@ -10,12 +10,14 @@ from itertools import pairwise
 from typing import Any
 
 import av
+from av.rational import AVRational
 
 from workers import headers
 from workers.contract.media import TICKS_PER_SECOND
 from workers.demux import Segment
 
 TIME_BASE = Fraction(1, TICKS_PER_SECOND)
+TICK = AVRational(1, TICKS_PER_SECOND)
 WRAP_TICKS = 2**33
 LIVE_SHIFT_TICKS = 10 * TICKS_PER_SECOND
 """Added to every live stream, so that one which starts at zero has no negative DTS."""
@@ -67,19 +69,17 @@ class Timeline:
 def lay_out(segment: Segment, *, live: bool) -> Timeline:
     """Gives the segment's timeline, and stamps its video packets with times on it."""
     everything = [packet for run in segment.video for packet in run.packets]
-    hidden = frozenset(ticks(p, p.pts) or 0 for p in everything if p.is_discard)
+    for packet in everything:
+        packet.rescale_ts(TICK)
+    hidden = frozenset(packet.pts or 0 for packet in everything if packet.is_discard)
     shown = [packet for packet in everything if not packet.is_discard] or everything
-    stamps = [ticks(packet, packet.pts) for packet in shown]
+    stamps: Stamps = [packet.pts for packet in shown]
     declared = declared_period(shown[0])
     if live and segment.has_dts:
-        clock = [ticks(p, p.pts if p.dts is None else p.dts) for p in shown]
-        stamps = mend_jumps(stamps, clock, declared)
+        stamps = mend_jumps(stamps, [packet.dts for packet in shown], declared)
     times = fill(stamps, declared)
-    for packet in everything:
-        packet.pts, packet.dts = ticks(packet, packet.pts), None
-        packet.time_base = TIME_BASE
     for packet, stamp in zip(shown, stamps, strict=True):
-        packet.pts = times[0] if stamp is None else stamp
+        packet.pts, packet.dts = times[0] if stamp is None else stamp, None
     if stamps == times and headers.reorders(segment.video[0]):
         # These are times of decoding, as AVI and some cameras give. Frames take them in turn.
         keyframe_time = times[0]
@@ -92,8 +92,10 @@ def lay_out(segment: Segment, *, live: bool) -> Timeline:
 def ticks(packet: "av.Packet[Any]", stamp: int | None) -> int | None:
     if stamp is None:
         return None
-    numerator, denominator = packet.time_base.numerator, packet.time_base.denominator
-    return (2 * stamp * numerator * TICKS_PER_SECOND + denominator) // (2 * denominator)
+    base = packet.time_base
+    return (2 * stamp * base.numerator * TICKS_PER_SECOND + base.denominator) // (
+        2 * base.denominator
+    )
 
 
 def live_offset(start: int, near: int | None) -> int:
@@ -114,28 +116,26 @@ def mend_jumps(stamps: Stamps, clock: Stamps, declared: int) -> Stamps:
     known = [(index, time) for index, time in enumerate(clock) if time is not None]
     steps = [b - a for (_, a), (_, b) in pairwise(known) if _follows(a, b) and a != b]
     period = statistics.median_low(steps) if steps else declared
-    mended: Stamps = [None] * len(stamps)
+    wild = {
+        index
+        for (_, before), (index, time), (_, after) in zip(known, known[1:], known[2:], strict=False)
+        if _follows(before, after) and not before <= time <= after
+    }
+    mended: Stamps = []
     offset, last = 0, None
-    for position, (index, time) in enumerate(known):
-        if _is_wild([time for _, time in known[max(0, position - 1) : position + 2]]):
-            continue
-        if last is not None and not _follows(last, time + offset):
-            offset = last + period - time
-        last = time + offset
-        if (stamp := stamps[index]) is not None and abs(stamp - time) <= MAX_GAP_TICKS:
-            mended[index] = stamp + offset
-    return mended if known else stamps
+    for index, (stamp, time) in enumerate(zip(stamps, clock, strict=True)):
+        if time is not None and index not in wild:
+            if last is not None and not _follows(last, time + offset):
+                offset = last + period - time
+            last = time + offset
+        moved = None if stamp is None or index in wild else stamp + offset
+        astray = moved is not None and last is not None and abs(moved - last) > MAX_GAP_TICKS
+        mended.append(None if astray else moved)
+    return mended
 
 
 def _follows(earlier: int, later: int) -> bool:
     return 0 <= later - earlier <= MAX_GAP_TICKS
-
-
-def _is_wild(neighbourhood: list[int]) -> bool:
-    if len(neighbourhood) < 3:
-        return False
-    before, time, after = neighbourhood
-    return _follows(before, after) and not before <= time <= after
 
 
 def fill(stamps: Stamps, declared: int) -> list[int]:
@@ -188,7 +188,8 @@ def measure_fps(times: Sequence[int]) -> Fraction:
 
 
 def snap(fps: Fraction) -> Fraction:
-    nearest = min(USUAL_RATES, key=lambda rate: abs(rate - fps))
+    measured = float(fps)
+    nearest = min(USUAL_RATES, key=lambda rate: abs(float(rate) - measured))
     if abs(nearest - fps) <= SNAP_WITHIN * nearest:
         return nearest
     return Fraction(round(fps * 2), 2) if fps >= 1 else Fraction(2, round(2 / fps))

@@ -1,7 +1,7 @@
 """The little of MPEG-TS that we read ourselves: chiefly, where a segment's tracks change.
 
-That happens when an encoder restarts. FFmpeg's demuxer hides it: it feeds the new codec's packets to
-the old track, or puts them on a track that PyAV never shows. Cut there, each part is ordinary.
+That happens when an encoder restarts. FFmpeg's demuxer hides it: it feeds the new codec's packets
+to the old track, or puts them on one that PyAV never shows. Cut there, each part is ordinary.
 """
 
 from collections.abc import Iterable, Iterator

@@ -35,7 +35,7 @@ def convert(
     shares = share_threads(shape.outputs, request.threads)
     lanes = []
     for output, threads in zip(shape.outputs, shares, strict=True):
-        rate = ratecontrol.settings(output, feedback.get(output.rendition))
+        rate = ratecontrol.settings(output, feedback.get(output.rendition), span.seconds)
         encoder = stages.hardware_encoder(output, colour)
         lanes.append(Lane(output, encoder or SoftwareEncoder(output, colour, rate, threads)))
     decoder_threads = min(request.threads // GRANT_PER_DECODER_THREAD, MAX_DECODER_THREADS) or 1

@@ -128,3 +128,10 @@ class Generate(Request[tuple[bytes, ...]]):
     fps: Fraction
     segment_s: float
     segments: int
+
+
+@dataclass(frozen=True, slots=True)
+class Thumbnail(Request[bytes]):
+    """The first picture of an output segment, as a small JPEG."""
+
+    data: bytes = field(repr=False)

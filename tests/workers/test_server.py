@@ -1,0 +1,107 @@
+"""A worker as a process: its link, its sessions' threads, and how it ends."""
+
+import os
+import signal
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+
+from tests.support import media
+from tests.support.daemon import is_running, wait_until
+from tests.support.worker import SOFTWARE, Stream, Worker
+from workers.contract.faults import Fault, WorkError
+from workers.contract.geometry import resolve
+from workers.contract.hardware import MediaPath, SessionKey
+from workers.contract.media import Ladder, Rendition
+from workers.contract.messages import Close, Generate, Open, Ping, Probe, SelfTest, Transcode
+
+SMALL = Rendition("small", 160, 90, 200_000)
+ENDLESS = Generate(320, 180, Fraction(30), segment_s=2, segments=100)
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def opening(worker, data, session):
+    shape = resolve(Ladder((SMALL,)), worker.ask(Probe(data)).source)
+    return Open(session, SessionKey.of(shape, MediaPath.SOFTWARE, SOFTWARE, live=True), shape)
+
+
+def test_pings_and_probes_pass_long_work_which_a_hang_up_does_not_wait_for():
+    with Worker() as worker:
+        worker.send(ENDLESS)
+        assert worker.ask(Ping()) is None
+        assert worker.ask(Probe(media.clip())).frames == 15
+        worker.hang_up()
+        assert worker.process.wait(10) == 0
+
+
+def test_a_sessions_requests_run_in_order_without_waiting_for_replies(worker):
+    data = media.clip()
+    request = opening(worker, data, -1)
+    sent = [worker.send(r) for r in (request, Transcode(-1, data, request.shape), Close(-1))]
+    replies = [worker.receive() for _ in sent]
+    assert [reply.id for reply in replies] == sent
+    assert media.play(replies[1].body.renditions[0].data["ts"]).numbers == list(range(15))
+
+
+def test_a_mistake_of_the_controllers_is_an_error_and_the_worker_goes_on(worker):
+    data = media.clip()
+    with pytest.raises(WorkError, match="session -2 is not open") as failure:
+        worker.ask(Transcode(-2, data, opening(worker, data, -2).shape))
+    assert failure.value.fault is Fault.INTERNAL
+    with pytest.raises(WorkError, match="str is not a request"):
+        worker.ask("hello")
+    assert worker.ask(Close(-2)) is None
+
+
+@linux_only
+def test_closed_sessions_leave_no_threads(worker):
+    def sessions_threads():
+        return len(os.listdir(f"/proc/{worker.process.pid}/task"))  # noqa: PTH208
+
+    data, stream = media.clip(frames=3), Stream(worker, SMALL)
+    stream.send(data)
+    before = sessions_threads()
+    for _ in range(10):
+        stream.send(data, threads=4)
+    wait_until(lambda: sessions_threads() <= before + 3, timeout_s=10)  # The probes' pool may grow.
+
+
+def test_signals_to_the_group_leave_it_to_the_controller_to_drain(worker):
+    worker.ask(Ping())
+    worker.process.send_signal(signal.SIGINT)
+    worker.process.send_signal(signal.SIGTERM)
+    assert worker.ask(Ping()) is None
+
+
+@linux_only
+def test_even_a_stopped_worker_dies_with_its_controller():
+    script = (
+        "from tests.support.worker import Worker; from workers.contract.messages import Ping;"
+        "w = Worker(); w.ask(Ping()); print(w.process.pid, flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    root = Path(__file__).parents[2]
+    with subprocess.Popen([sys.executable, "-c", script], cwd=root, **pipes) as controller:
+        pid = int(controller.stdout.readline())
+        os.kill(pid, signal.SIGSTOP)
+        controller.kill()
+    wait_until(lambda: not is_running(pid), timeout_s=10)
+
+
+def test_the_cpu_proves_the_software_path(worker):
+    proof = worker.ask(SelfTest(gpu=False, encoder="auto"))
+    assert (proof.path, proof.fallbacks) == (MediaPath.SOFTWARE, ())
+    assert proof.core_decode_pixels_per_s > proof.core_encode_pixels_per_s > 0
+    with pytest.raises(WorkError, match="NVENC"):
+        worker.ask(SelfTest(gpu=False, encoder="nvenc"))
+
+
+def test_generated_segments_play_as_one_stream(worker):
+    segments = worker.ask(Generate(160, 90, Fraction(30000, 1001), segment_s=0.5, segments=3))
+    assert all(media.play(segment).starts_with_idr for segment in segments)
+    played = media.play(b"".join(segments))
+    assert played.pts == list(range(played.pts[0], played.pts[0] + 45 * 3003, 3003))
+    assert played.audio_s == pytest.approx(1.5, abs=0.03)
