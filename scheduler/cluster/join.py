@@ -1,0 +1,21 @@
+"""The daemon's way into a cluster. Ray is imported only once it is taken."""
+
+import re
+from contextlib import AbstractAsyncContextManager
+from importlib.util import find_spec
+
+from scheduler.errors import UserError
+from scheduler.runtime.crew import Crew
+from scheduler.settings import Settings
+
+
+def joined(settings: Settings, crew: Crew) -> AbstractAsyncContextManager[None]:
+    """For the length of the block, the cluster's nodes come and go as hosts of `crew`."""
+    if not re.fullmatch(r"auto|cpu[ :\d]*", ",".join(settings.devices).lower()):
+        raise UserError("devices: Ray hands out the GPUs, so with --ray it is auto, cpu or cpu:N")
+    if find_spec("ray") is None:
+        raise UserError("--ray needs Ray: run `pip install '.[ray]'` in warmlane's source folder")
+
+    from scheduler.cluster.membership import following
+
+    return following(settings, crew)
