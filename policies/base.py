@@ -26,7 +26,7 @@ class Policy(ABC):
         if cores is None:
             return 1
         pool, work_s = cores
-        return cost.threads_for(pool.engines / max(pool.streams, 1), work_s, pool)
+        return cost.threads_for(cost.fair_share(pool), work_s, pool)
 
     def fill(self, request: Request, fleet: Fleet) -> Run | Open | None:
         """Where a file's chunk runs now, or None to have it wait."""

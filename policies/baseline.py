@@ -26,7 +26,7 @@ class Baseline(Policy):
                     return Run(session, "its own session")
         devices = [d for d in fleet.devices if has_place(d, stream) and request.routes(d)]
         if not devices:
-            if stream.session:
+            if stream.session and _serves(stream.session, request):
                 return Run(stream.session, "no other device takes streams")
             return Refuse("no device takes more streams")
         choice = self.choose(devices, fleet)

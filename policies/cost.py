@@ -14,7 +14,9 @@ SERIAL_SHARE = 0.08
 """The part of a software transcode that more threads don't speed up."""
 LEAST_WORK_PER_THREAD_S = 0.05
 
-SELF_TEST_EVIDENCE_S = 0.1
+SELF_TEST_EVIDENCE_S = 0.04
+EVIDENCE_PER_S = 0.25
+"""Work counts for less than its length at first, when its streams' weights are unknown too."""
 MOST_EVIDENCE_S = 4.0
 """A pool's slowness follows this much of its latest work."""
 LEAST_STREAM_DOUBT = 0.04
@@ -35,6 +37,10 @@ def threads_for(cores: float, work_s: float, pool: Pool) -> int:
     return max(1, ceil(min(threads, work_s / LEAST_WORK_PER_THREAD_S) - 0.01))
 
 
+def fair_share(pool: Pool) -> float:
+    return pool.engines / max(pool.streams, 1)
+
+
 def core_work_s(route: Route, video_s: float) -> tuple[Pool, float] | None:
     """The cores that a route draws on, if any, and the seconds of one that the video takes."""
     pool, need = route.needs[-1]
@@ -44,6 +50,15 @@ def core_work_s(route: Route, video_s: float) -> tuple[Pool, float] | None:
 def alone_s(route: Route, video_s: float) -> float:
     """The time for `video_s` (duration x weight) with the device to itself."""
     return video_s * max(need * pool.slowness / pool.reach for pool, need in route.needs)
+
+
+def turn_s(route: Route, video_s: float) -> float:
+    """How long `video_s` holds a session, on its stream's fair share of any cores."""
+    cores = core_work_s(route, video_s)
+    if cores is None:
+        return alone_s(route, video_s)
+    pool, work_s = cores
+    return max(alone_s(route, video_s), work_s / max(fair_share(pool), 1))
 
 
 def finish_s(route: Route, video_s: float) -> float:

@@ -45,7 +45,8 @@ def _has_gap(route: Route) -> bool:
 
 
 def _can_spare(pool: Pool, engines: float) -> bool:
-    if pool.backlog * pool.slowness / pool.engines > MOST_LIVE_BACKLOG_S:
+    backlog_s = pool.backlog * pool.slowness / pool.engines
+    if pool.busy_live >= pool.engines and backlog_s > MOST_LIVE_BACKLOG_S:
         return False
     if not pool.streams:
         return pool.busy_files < pool.engines + 0.5  # One more than fits hides the hand-over.

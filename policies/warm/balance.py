@@ -5,6 +5,7 @@ stream switch to it, between two segments.
 """
 
 from collections.abc import Iterator
+from statistics import fmean
 
 from policies.decisions import Chore, Move, Shed
 from policies.view import Device, Fleet, Route, Stream, has_place
@@ -17,7 +18,7 @@ LEAST_RELIEF = 0.01
 SETTLE_S = 20.0
 """How long a stream stays put before load alone may move it again."""
 TARGETS = 4
-MOVES_AT_ONCE = 4
+CHORES_AT_ONCE = 4
 SUFFERING_HEADROOM = 0.25
 
 
@@ -34,19 +35,26 @@ class Balancer:
             if share > CROWDED
         }
         emptiest = sorted((d for d in fleet.devices if d.accepting), key=fullness.__getitem__)
-        overfull = []
         for device in fleet.devices:
             if _excess_streams(device):
                 yield from _evacuate(device, emptiest, fleet.now)
             elif fleet.now - self._crowded_since.get(device.id, fleet.now) >= SUSTAINED_S:
-                relief = _relieve(device, emptiest[:TARGETS], fleet.now) if self._use.moves else []
-                yield from relief
-                if not relief and fullness[device] > 1:
-                    overfull.append(device)
-                elif not relief:
-                    self._crowded_since[device.id] = fleet.now  # Look again after a while.
-        if overfull and self._use.admission:
-            yield from _shed(overfull, fleet)
+                yield from self._ease(device, emptiest[:TARGETS] if self._use.moves else [], fleet)
+
+    def _ease(self, device: Device, targets: list[Device], fleet: Fleet) -> Iterator[Chore]:
+        """Sheds only where no move helps, and the estimates and real lateness agree."""
+        suffering = _is_suffering(device)
+        for _ in range(CHORES_AT_ONCE):
+            share = room.fullness(device)
+            urgent = share > room.OVERHANG or (share > 1 and suffering)
+            if move := _best_move(device, targets, fleet.now, urgent=urgent):
+                yield from _move(*move, f"its device has stayed {share:.0%} full", fleet.now)
+            elif urgent and suffering and self._use.admission and (shed := _shed(device, fleet)):
+                yield shed
+            elif not urgent:
+                self._crowded_since[device.id] = fleet.now  # Look again after a while.
+            if not urgent or room.fullness(device) == share:
+                return
 
 
 def _excess_streams(device: Device) -> int:
@@ -63,24 +71,25 @@ def _evacuate(device: Device, targets: list[Device], now: float) -> Iterator[Cho
             yield from _move(stream, route, reason, now)
 
 
-def _relieve(device: Device, targets: list[Device], now: float) -> list[Chore]:
-    """The one move that most lowers the fuller of the two devices."""
+def _best_move(
+    device: Device, targets: list[Device], now: float, *, urgent: bool
+) -> tuple[Stream, Route] | None:
+    """The move that most lowers the fuller of the two devices, with no open if that can be."""
     before = room.fullness(device)
     targets = [target for target in targets if room.fullness(target) < before - 3 * LEAST_RELIEF]
     best, best_rank = None, (True, before)
     for stream in device.streams if targets else ():
-        if stream.home is None or stream.quiet or now - stream.homed_at < SETTLE_S:
+        if stream.home is None or stream.quiet or (now - stream.homed_at < SETTLE_S and not urgent):
             continue
         left = _fullness_without(stream.home, stream)
         for route in _routes(stream, targets):
             after = max(left, arrived := room.fullness_with(route, stream))
             if after < before - LEAST_RELIEF and arrived <= room.OVERHANG:
-                rank = (homing.spare_on(route) is None, after)
-                if rank < best_rank and (not rank[0] or spares.can_absorb_open(route)):
-                    best, best_rank = (stream, route), rank
-    if best is None:
-        return []
-    return list(_move(*best, f"its device has stayed {before:.0%} full", now))
+                must_open = homing.spare_on(route) is None
+                allowed = urgent or not must_open or spares.can_absorb_open(route)
+                if allowed and (must_open, after) < best_rank:
+                    best, best_rank = (stream, route), (must_open, after)
+    return best
 
 
 def _fullness_without(home: Route, stream: Stream) -> float:
@@ -111,24 +120,21 @@ def _move(stream: Stream, route: Route, reason: str, now: float) -> Iterator[Cho
         yield Move(stream, spare, reason)
 
 
-def _shed(overfull: list[Device], fleet: Fleet) -> Iterator[Chore]:
-    """Sheds only where the estimates and real lateness agree, and never a device's last stream."""
-    for device in overfull:
-        headrooms = [s.headroom for s in device.streams if s.headroom is not None]
-        if not headrooms or sum(headrooms) / len(headrooms) > SUFFERING_HEADROOM:
-            continue
-        for _ in range(MOVES_AT_ONCE):
-            share = room.fullness(device)
-            local = [stream for stream in device.streams if not stream.quiet]
-            if share <= 1 or len(local) < 2:
-                break
-            victim = min(local, key=_keep_rank)
-            lowest = min(fleet.streams.values(), key=_keep_rank)
-            reason = f"capacity was lost: device {device.id} is {share:.0%} full"
-            if lowest.priority < victim.priority:
-                yield Shed(lowest, reason)  # A move will take up the room that it leaves.
-                break
-            yield Shed(victim, reason)
+def _is_suffering(device: Device) -> bool:
+    headrooms = [stream.headroom for stream in device.streams if stream.headroom is not None]
+    return bool(headrooms) and fmean(headrooms) < SUFFERING_HEADROOM
+
+
+def _shed(device: Device, fleet: Fleet) -> Shed | None:
+    """Never a device's last stream, which delays nobody."""
+    sending = [stream for stream in device.streams if not stream.quiet]
+    if len(sending) < 2:
+        return None
+    here = min(sending, key=_keep_rank)
+    anywhere = min((s for s in fleet.streams.values() if not s.quiet), key=_keep_rank)
+    # Where the lowest priority is on another device, a move will take up the room that it leaves.
+    victim = anywhere if anywhere.priority < here.priority else here
+    return Shed(victim, f"capacity was lost: {device.id} is {room.fullness(device):.0%} full")
 
 
 def _keep_rank(stream: Stream) -> tuple[int, float]:

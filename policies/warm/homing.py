@@ -124,7 +124,8 @@ def _verdict(offer: Offer, best: Offer | None) -> Weighed:
         reason = "another device has no streams"
     else:
         reason = "slower" if offer.spare else "slower, with a session to open"
-    return Weighed(offer.route.device.id, offer.score_s, reason)
+    score_s = offer.score_s if best and offer.fullness <= 1 else None
+    return Weighed(offer.route.device.id, score_s, reason)
 
 
 def _why_refused(offers: list[Offer], weighed: list[Weighed]) -> str:

@@ -30,7 +30,7 @@ def grant(request: Placed, now: float) -> int:
         return 1
     pool, work_s = cores
     free = pool.engines - pool.busy_live - pool.busy_files
-    fair = min(pool.engines / max(pool.streams, 1), free)
+    fair = min(cost.fair_share(pool), free)
     needed = work_s / (TIME_TO_USE * max(request.deadline - now, request.duration_s / 2))
     return cost.threads_for(max(fair, needed), work_s, pool)
 

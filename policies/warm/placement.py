@@ -9,7 +9,7 @@ from policies.warm import homing
 from policies.warm.mechanisms import Mechanisms
 
 AT_RISK = 0.6
-"""A segment predicted to use more than this share of its time looks for a quicker session."""
+"""A segment predicted to wait for over this share of its slack looks for a quicker session."""
 LEAST_GAIN = 0.2
 """The share of its time that a segment must save to leave home."""
 
@@ -17,14 +17,15 @@ LEAST_GAIN = 0.2
 def place(request: LiveRequest, fleet: Fleet, use: Mechanisms) -> Placement:
     stream = request.stream
     home, own = stream.home, stream.session
-    if home is None or request.work is not stream.work:
+    if home is None or home not in request.routes(home.device):
         return _settle(request, fleet, use)
     if own is not None:
         return _spill(request, fleet, home, own, use) or Run(own, "its own session")
     if home.device.accepting and use.borrowing and home.sessions:
-        if use.reuse and (spare := homing.spare_on(home)):
+        spare = homing.spare_on(home)
+        if spare and spare.ready_at <= fleet.now:
             return Run(spare, "a spare session on its device")
-        shared = min(home.sessions, key=lambda s: (max(s.ready_at, fleet.now), s.pending))
+        shared = _least_busy(home.sessions, fleet.now)
         return _spill(request, fleet, home, shared, use) or Run(
             shared, "borrowed until it has a session of its own", home=home
         )
@@ -39,6 +40,9 @@ def _spill(
     finish_s = _finish_s(request, home, session, fleet.now)
     if finish_s < AT_RISK * time_left_s or not use.borrowing:
         return None
+    alone_s = cost.alone_s(home, request.duration_s * request.weight)
+    if finish_s - alone_s < AT_RISK * (time_left_s - alone_s):
+        return None  # It is just a long segment.
     if request.stream.pending > 1 and request.deadline > request.arrived_at + request.duration_s:
         return None  # A burst stays in order, so that each segment gets the carry of the last.
     quickest = _quickest(request, fleet, home, finish_s - LEAST_GAIN * time_left_s)
@@ -120,6 +124,6 @@ def _finish_s(request: LiveRequest, route: Route, session: Session, now: float) 
     video_s = request.duration_s * request.weight
     finish_s = cost.finish_s(route, video_s)
     if session.pending or session.ready_at > now:
-        in_turn_s = (session.pending + 1) * cost.alone_s(route, video_s)
+        in_turn_s = (session.pending + 1) * cost.turn_s(route, video_s)
         return max(finish_s, max(session.ready_at - now, 0) + in_turn_s)
     return finish_s

@@ -1,5 +1,6 @@
 """Opening sessions before they are needed, at a pace that spares their neighbours."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from policies import cost
@@ -10,6 +11,8 @@ from policies.warm import homing, room
 
 MOST_BACKLOG_S = 1.0
 """The backlog that an open which nobody is waiting for may leave on its device."""
+BRIEF_S = 0.3
+"""Opens that are over within this time harm nobody."""
 KEEP_S = 300.0
 KEEP_FOR_FILES_S = 30.0
 MOST_SPARES = 16
@@ -18,6 +21,8 @@ MOST_SPARES = 16
 
 def can_absorb_open(route: Route) -> bool:
     device = route.device
+    if (device.opening + 1) * device.open_s < BRIEF_S:
+        return True
     stall_s = device.open_s * max(device.load + homing.OPEN_STALL - 1, 0)
     return not device.opening and cost.finish_s(route, 0) + stall_s < MOST_BACKLOG_S
 
@@ -32,10 +37,13 @@ def prewarm(route: Route, reason: str) -> Iterator[Chore]:
 
 
 def house_borrowers(fleet: Fleet) -> Iterator[Chore]:
+    borrowers: Counter[Route] = Counter()
     for stream in [s for s in fleet.streams.values() if s.session is None and not s.quiet]:
         home = stream.home
-        if home and home.device.accepting and can_absorb_open(home) and not homing.spare_on(home):
-            yield from prewarm(home, f"stream {stream.id} has been borrowing")
+        if home and home.device.accepting and can_absorb_open(home):
+            borrowers[home] += 1
+            if borrowers[home] > sum(session.spare for session in home.sessions):
+                yield from prewarm(home, f"stream {stream.id} has been borrowing")
 
 
 def stock(fleet: Fleet) -> Iterator[Chore]:

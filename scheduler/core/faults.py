@@ -1,10 +1,11 @@
 """Bad news from workers, sorted by whose fault it is: the input's, a budget's or the device's."""
 
+from policies.view import has_place
 from scheduler.core import bookings, health, results, retries, running, sessions
 from scheduler.core.commands import Refusal, Warn
 from scheduler.core.events import OpenFailed, SegmentFailed
 from scheduler.core.fleet import Fleet
-from scheduler.core.state import Segment, Session, Stream
+from scheduler.core.state import Device, Segment, Session, Stream
 from workers.contract.faults import Fault
 from workers.contract.hardware import MediaPath
 
@@ -16,7 +17,7 @@ def on_open_failed(fleet: Fleet, event: OpenFailed) -> None:
     if session is None or session.state != "opening":
         return
     if event.fault in (Fault.CONTEXT_LOST, Fault.WORKER_LOST):
-        health.kill(fleet, session.worker, event.detail, [])
+        health.kill(fleet, session.worker, event.detail, {})
         return
     waiting = [segment for segment in session.device.queue if segment.session is session]
     for segment in waiting:
@@ -31,7 +32,8 @@ def on_segment_failed(fleet: Fleet, event: SegmentFailed) -> None:
         return
     session = segment.session
     if event.fault in (Fault.CONTEXT_LOST, Fault.WORKER_LOST):
-        health.kill(fleet, session.worker, event.detail, health.running_on(session.worker))
+        suspects = health.running_on(session.worker, retries.CRASH)
+        health.kill(fleet, session.worker, event.detail, suspects)
         return
     running.release(fleet, segment)
     if event.fault not in INPUT_FAULTS:
@@ -57,9 +59,20 @@ def _answer(
         segment.errors += not explained
         if to_software or (on_gpu and segment.errors == retries.MOST_ERRORS - 1 and session.live):
             _use_software(fleet, segment)
+        elif not explained:
+            _shun(fleet, segment, session.device)
         retries.retry(fleet, segment, detail)
     if news:
         health.strike(fleet, session.device, detail)
+
+
+def _shun(fleet: Fleet, segment: Segment, device: Device) -> None:
+    """Sends the next try elsewhere, if there is an elsewhere, since the device may be at fault."""
+    source = segment.source
+    others = [d for d in fleet.devices if d is not device and d.accepting and segment.routes(d)]
+    if isinstance(source, Stream) and any(has_place(other, source) for other in others):
+        segment.shunned = device
+        bookings.rehome(fleet, source, None)
 
 
 def _use_software(fleet: Fleet, segment: Segment) -> None:

@@ -34,6 +34,8 @@ class Fleet:
     parked: list[Segment] = field(default_factory=list)
     """Live segments that wait for a device, a worker or a budget."""
     waiting_jobs: dict[Job, None] = field(default_factory=dict)
+    expired_at: float = 0.0
+    """When silent streams were last looked for."""
     changed: bool = False
     """Something has happened that may let a parked segment or a waiting chunk be placed."""
 

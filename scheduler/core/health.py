@@ -74,13 +74,13 @@ def on_worker_started(fleet: Fleet, event: events.WorkerStarted) -> None:
 def on_worker_lost(fleet: Fleet, event: events.WorkerLost) -> None:
     if worker := fleet.workers.get(event.worker):
         suspicion = retries.CRASH if event.crashed else retries.KILL
-        suspects = dict.fromkeys(running_on(worker), suspicion)
+        suspects = running_on(worker, suspicion)
         _replace(fleet, worker, event.reason, suspects, faulty=event.crashed or not worker.started)
 
 
-def kill(fleet: Fleet, worker: Worker, reason: str, suspects: list[Segment]) -> None:
+def kill(fleet: Fleet, worker: Worker, reason: str, suspects: dict[Segment, float]) -> None:
     fleet.commands.append(KillWorker(worker.id, reason))
-    _replace(fleet, worker, reason, dict.fromkeys(suspects, retries.CRASH), faulty=True)
+    _replace(fleet, worker, reason, suspects, faulty=True)
 
 
 def strike(fleet: Fleet, device: Device, reason: str) -> None:
@@ -92,8 +92,8 @@ def strike(fleet: Fleet, device: Device, reason: str) -> None:
         _quarantine(fleet, device, f"{device.strikes} failures in a row; the last: {reason}")
 
 
-def running_on(worker: Worker) -> list[Segment]:
-    return [segment for segment in worker.device.running if segment.session.worker is worker]
+def running_on(worker: Worker, suspicion: float) -> dict[Segment, float]:
+    return {s: suspicion for s in worker.device.running if s.session.worker is worker}
 
 
 def watch(fleet: Fleet, device: Device) -> None:
@@ -107,21 +107,25 @@ def watch(fleet: Fleet, device: Device) -> None:
     _staff(fleet, device)
 
 
-def _find_hang(device: Device, now: float) -> tuple[Worker, str, list[Segment]] | None:
+def _find_hang(device: Device, now: float) -> tuple[Worker, str, dict[Segment, float]] | None:
     for segment in device.running:
         # On the device's own clock, so that a crowd of neighbours isn't mistaken for a hang.
         run_s = device.clock_s - segment.started_clock_s
         if run_s > HUNG_AFTER_S and run_s > _patience_s(_predicted_s(segment)):
-            return segment.session.worker, f"a segment hung for {run_s:.0f} s", [segment]
+            return (
+                segment.session.worker,
+                f"a segment hung for {run_s:.0f} s",
+                {segment: retries.HANG},
+            )
     if device.opening and now - device.open_progress_at > _patience_s(device.open_s):
         stuck = next(session for session in device.sessions if session.state == "opening")
-        return stuck.worker, "a session never opened", []
+        return stuck.worker, "a session never opened", {}
     for worker in device.workers:
         if not worker.started and now - worker.spawned_at > START_LIMIT_S:
-            return worker, "it never started", []
+            return worker, "it never started", {}
     for session in device.closing:
         if now - session.used_at > START_LIMIT_S:
-            return session.worker, "a session never closed", []
+            return session.worker, "a session never closed", {}
     return None
 
 

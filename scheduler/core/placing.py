@@ -102,7 +102,8 @@ def _place_leftover(fleet: Fleet, segment: Segment, stream: Stream) -> None:
 
 def _park(fleet: Fleet, segment: Segment, stream: Stream, why: str) -> None:
     hopeful = stream.admitted or segment.retries or _room_is_coming(fleet)
-    if hopeful and fleet.now - segment.arrived_at < PATIENCE_S:
+    segment.shunned = None
+    if hopeful and fleet.now - max(segment.arrived_at, segment.failed_at) < PATIENCE_S:
         fleet.parked.append(segment)
     else:
         refuse(fleet, stream, segment.seq, Refuse(why, retry_after_s=RETRY_AFTER_S))

@@ -55,7 +55,7 @@ class Pool:
     def revise(self, factor: float, work_s: float, *, usual: bool) -> None:
         self.slowness *= factor
         if self.evidence_s < cost.MOST_EVIDENCE_S:
-            self.evidence_s += work_s
+            self.evidence_s += cost.EVIDENCE_PER_S * work_s
             self.usual_slowness = self.slowness
         elif usual and not self.foreign:
             gain = work_s / (work_s + USUAL_MEMORY_S)

@@ -12,6 +12,7 @@ from scheduler.core.state import Job, Segment
 MOST_ERRORS = 3
 MOST_RETRIES = 50
 CRASH = 1.0
+HANG = 1.5
 KILL = 0.1
 """The suspicion from a kill that came from outside. It counts: the kernel kills for memory."""
 GUILTY = 3.0
@@ -21,6 +22,7 @@ def retry(fleet: Fleet, segment: Segment, reason: str) -> None:
     """For a segment that has been released from its session."""
     source = segment.source
     segment.retries += 1
+    segment.failed_at = fleet.now
     if source.ended:
         fleet.reject(segment, Refusal.ENDED, "it was ended")
     elif segment.errors >= MOST_ERRORS or segment.retries > MOST_RETRIES:

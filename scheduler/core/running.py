@@ -16,7 +16,7 @@ _RANK = attrgetter("rank")
 
 
 def enqueue(fleet: Fleet, segment: Segment, session: Session, route: Route) -> None:
-    segment.session, segment.route = session, route
+    segment.session, segment.route, segment.shunned = session, route, None
     segment.video_s = video_s = segment.duration_s * segment.source.weight
     longest = -1.0
     for pool, need in route.needs:

@@ -219,6 +219,9 @@ class Segment:
     errors: int = 0
     suspicion: float = 0.0
     alone: bool = False
+    failed_at: float = -inf
+    shunned: Device | None = None
+    """Where it has just failed, if another device could take it."""
 
     @property
     def weight(self) -> float:
@@ -230,7 +233,7 @@ class Segment:
         return self.source
 
     def routes(self, device: view.Device) -> tuple[Route, ...]:
-        routes = self.work.routes(device)
+        routes = () if device is self.shunned else self.work.routes(device)
         if isinstance(self.source, Job) and (encoder := self.source.encoder):
             return tuple(route for route in routes if route.kind.key.path.encoder == encoder)
         return routes

@@ -18,12 +18,15 @@ DECLARED_GRACE_S = 60.0
 IDLE_AFTER_S = 10.0
 """Counted, like the next, from when a segment was overdue. A short hiccup costs no admission."""
 FORGET_AFTER_S = 120.0
+FRESH_S = 0.2
 MOST_REMEMBERED = 10_000
 """Streams that are idle or refused."""
 
 
 def on_segment(fleet: Fleet, event: SegmentArrived) -> None:
     now = fleet.now
+    if event.stream not in fleet.streams and now - fleet.expired_at > FRESH_S:
+        expire(fleet)  # So that no stream is refused for the sake of one that has left.
     stream = fleet.known_streams.get(event.stream) or _create(fleet, event.stream, event.shape)
     stream.priority = event.priority
     stream.duration_s = duration_s = max(event.duration_s, LEAST_DURATION_S)
@@ -70,7 +73,7 @@ def on_ended(fleet: Fleet, event: StreamEnded) -> None:
 
 def expire(fleet: Fleet) -> None:
     """Streams leave without notice, so silence gives up the booking, then the admission."""
-    now = fleet.now
+    now = fleet.expired_at = fleet.now
     surplus = len(fleet.known_streams) - len(fleet.streams) - MOST_REMEMBERED
     for stream in [s for s in fleet.known_streams.values() if s.due_at < now and not s.pending]:
         if not stream.quiet:
