@@ -1,6 +1,5 @@
 """The segments offered to a fleet, worked out before a run so that every policy gets the same."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -97,16 +96,21 @@ def generate(scenario: Scenario, seed: int) -> Traffic:
 
 
 def _deal(workload: Workload) -> Iterator[Video]:
-    """Sources and ladders, in an order whose every beginning is close to their shares."""
-    pairs = list(itertools.product(workload.ladders, workload.sources))
-    videos = [Video.made_from(source, ladder) for ladder, source in pairs]
-    shares = np.array([ladder.share * source.share for ladder, source in pairs])
-    owed = np.zeros(len(pairs))
+    """Sources in turn, and for each source the ladders in turn."""
+    videos = [[Video.made_from(s, ladder) for ladder in workload.ladders] for s in workload.sources]
+    ladders = [_turns([ladder.share for ladder in workload.ladders]) for _ in workload.sources]
+    for source in _turns([source.share for source in workload.sources]):
+        yield videos[source][next(ladders[source])]
+
+
+def _turns(shares: list[float]) -> Iterator[int]:
+    """Indexes without end, in an order whose every beginning is close to their shares."""
+    owed = np.zeros(len(shares))
     while True:
         owed += shares
         turn = int(owed.argmax())
-        owed[turn] -= shares.sum()
-        yield videos[turn]
+        owed[turn] -= sum(shares)
+        yield turn
 
 
 def _slot_start_s(workload: Workload, slot: int, rng: np.random.Generator) -> float:

@@ -54,3 +54,9 @@ def test_a_third_of_a_flash_crowds_streams_start_together():
 def test_a_run_too_big_for_memory_is_refused_before_it_begins():
     with pytest.raises(UserError, match="lower streams or measure_until_s"):
         generate(load_scenario("steady").but(streams=100_000), 1)
+
+
+def test_heavy_sources_are_dealt_evenly_at_every_load():
+    feeds = generate(load_scenario("mixed-inputs").but(streams=100), 1).feeds
+    heavy = [f.video.shape.source.height == 2160 for f in feeds if f.stream.endswith("-0")]
+    assert np.abs(np.cumsum(heavy) - np.arange(1, 101) / 5).max() < 1
