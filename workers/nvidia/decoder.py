@@ -63,7 +63,7 @@ class Decoder:
         usable = list(itertools.dropwhile(lambda packet: not packet.is_keyframe, packets))
         if not usable or any(packet.is_corrupt for packet in usable):
             raise WorkError(Fault.NEEDS_SOFTWARE, "the segment is damaged or has no keyframe")
-        # The parser is given ranks, since it has its own ideas about large and negative times.
+        # The parser is given ranks, so that no time is too large for it, or negative.
         stamps = [packet.pts or 0 for packet in usable]
         by_rank = sorted(stamps)
         rank_of = {pts: rank for rank, pts in enumerate(by_rank)}

@@ -21,7 +21,8 @@ from workers.contract.media import Output
 from workers.nvidia.driver import Context, call
 from workers.nvidia.kernel import MAX_TARGETS, Launch, Source, Target
 
-SLOTS = 8
+SLOTS = 7
+"""And one for each frame rate, since a slow rendition may keep its last picture for long."""
 # Rows in host memory start where a write across the bus does. NVENC's must have no padding.
 ALIGNMENT_BYTES = 128
 SLEEPING_EVENT = cu.CUevent_flags.CU_EVENT_BLOCKING_SYNC | cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
@@ -105,17 +106,18 @@ class Scaler:
     def prepare(self, outputs: Sequence[Output]) -> None:
         """Lays the ring out anew if the ladder has changed or a failed segment left it short."""
         layouts = [Layout(out.width, out.height, out in self._nvenc) for out in outputs]
-        if layouts == self._layouts and self._free.qsize() == SLOTS:
+        slots = SLOTS + len({out.rendition.fps for out in outputs})
+        if layouts == self._layouts and self._free.qsize() == slots:
             return
         self._layouts, self._free = [], SimpleQueue()
         call(cu.cuStreamSynchronize, self._cuda_stream)
-        while len(self._events) < SLOTS:
+        while len(self._events) < slots:
             self._events.append(call(cu.cuEventCreate, SLEEPING_EVENT))
         cursors = {
-            on_gpu: memory.reserve(SLOTS * sum(x.size_bytes for x in layouts if x.on_gpu == on_gpu))
+            on_gpu: memory.reserve(slots * sum(x.size_bytes for x in layouts if x.on_gpu == on_gpu))
             for on_gpu, memory in self._memory.items()
         }
-        for event in self._events:
+        for event in self._events[:slots]:
             slot = Slot(self._context, event, self._free)
             for layout in layouts:
                 slot.pictures.append(Picture(slot, layout, cursors[layout.on_gpu]))

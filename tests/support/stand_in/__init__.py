@@ -1,4 +1,4 @@
-"""A stand-in for NVIDIA's driver libraries, under the real PyNvVideoCodec, cuda-bindings and pynvml.
+"""A stand-in for NVIDIA's driver, under the real PyNvVideoCodec, cuda-bindings and pynvml.
 
 driver.c exports the driver's functions and hands each call to the Python modules here. Kernels run
 scale.cu on the CPU, and the codecs are PyAV's. It shows what reaches a driver, not what a GPU does.
@@ -11,11 +11,16 @@ scale.cu on the CPU, and the codecs are PyAV's. It shows what reaches a driver, 
 import atexit
 import functools
 import json
+import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
@@ -44,7 +49,7 @@ class StandIn:
             (self.folder / name).symlink_to(_library())
         self.env = {
             "LD_LIBRARY_PATH": str(self.folder),
-            "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
             "STAND_IN_FOLDER": str(self.folder),
         }
         self.reset(**settings)
@@ -74,6 +79,19 @@ class StandIn:
         return [fields for kind, fields in notes if kind == name]
 
 
+@contextmanager
+def process(env):
+    """Gives `run(function, ...)`. A driver's libraries can't be unloaded, so not in our process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with mock.patch.dict(os.environ, env):
+            pid = pool.submit(os.getpid).result()
+        try:
+            yield lambda function, *args, **kwargs: pool.submit(function, *args, **kwargs).result()
+        finally:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)  # A test that timed out may have left it stuck.
+
+
 @functools.cache
 def _library():
     from tests.support.stand_in import calls, cuda, nvdec, nvenc, nvml  # noqa: F401
@@ -83,6 +101,7 @@ def _library():
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
     exports = " ".join(f"FORWARD({name})" for name in calls.FUNCTIONS)
-    flags = ["-O2", "-shared", "-fPIC", "-fexceptions", f"-I{ROOT}", f"-DEXPORTS={exports}"]
+    flags = ["-O2", "-ffinite-math-only", "-fno-trapping-math", "-shared", "-fPIC", "-fexceptions"]
+    flags += [f"-I{ROOT}", f"-DEXPORTS={exports}"]
     subprocess.run([compiler, *flags, HERE / "driver.c", "-lm", "-o", folder / "so"], check=True)
     return folder / "so"

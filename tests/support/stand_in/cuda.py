@@ -1,6 +1,7 @@
 """libcuda. Work on a stream is put off until something waits for it, so a missing wait shows."""
 
 import ctypes
+import sys
 import threading
 from collections import deque
 from ctypes import c_int, c_uint64
@@ -21,9 +22,11 @@ from tests.support.stand_in.calls import (
     structure,
     take,
 )
+from workers.contract.media import Ladder, Rendition
 
 OUT_OF_MEMORY, INVALID_CONTEXT, ILLEGAL_ADDRESS, NOT_SUPPORTED = 2, 201, 700, 801
 NAMES = {OUT_OF_MEMORY: b"CUDA_ERROR_OUT_OF_MEMORY", ILLEGAL_ADDRESS: b"CUDA_ERROR_ILLEGAL_ADDRESS"}
+NO_DEVICE = 100
 PRIMARY = 0x10
 TOTAL_BYTES = 16 << 30
 UNWRITTEN = 0x55
@@ -76,12 +79,23 @@ def _status():
     return sticky or (0 if _thread.contexts else INVALID_CONTEXT)
 
 
-answer(0, "cuInit cuDevicePrimaryCtxRelease_v2 cuStreamWaitEvent")
+answer(0, "cuDevicePrimaryCtxRelease_v2 cuStreamWaitEvent")
 answer(
     NOT_SUPPORTED,
     "cuMemAllocAsync cuMemFreeAsync cuMemcpy2D_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoH_v2"
     " cuMemcpyHtoD_v2 cuMemGetAddressRange_v2 cuStreamCreate",
 )
+
+
+@export
+def cuInit():
+    if selftest := sys.modules.get("workers.selftest"):  # At 1080p it takes a CPU too long.
+        selftest.GPU_SIZE = (320, 180)
+        selftest.GPU_LADDER = Ladder((Rendition("small", 256, 144, 1_000_000),))
+    if setting("nvml") == "lost":
+        note("no_device")
+        return NO_DEVICE
+    return 0
 
 
 @export

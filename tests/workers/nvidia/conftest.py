@@ -1,28 +1,12 @@
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
-from unittest import mock
-
 import pytest
 
-from tests.support.stand_in import StandIn
-from tests.workers.nvidia import rig
-
-
-@contextmanager
-def _process(env):
-    """Gives `run(function, ...)`. A driver's libraries can't be unloaded, so not in ours."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        with mock.patch.dict(os.environ, env):
-            pool.submit(rig.start).result()
-        yield lambda function, *args, **kwargs: pool.submit(function, *args, **kwargs).result()
+from tests.support.stand_in import StandIn, process
 
 
 @pytest.fixture(scope="session")
 def _stand_in(tmp_path_factory):
     driver = StandIn(tmp_path_factory.mktemp("driver"))
-    with _process(driver.env) as driver.run:
+    with process(driver.env) as driver.run:
         yield driver
 
 
@@ -36,7 +20,7 @@ def driver(_stand_in):
 
 @pytest.fixture(scope="session")
 def real_gpu():
-    with _process({}) as run:
+    with process({}) as run:
         yield run
 
 

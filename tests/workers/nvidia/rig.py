@@ -27,10 +27,6 @@ def backend():
     return backend_for(NVDEC)
 
 
-def start():
-    backend()
-
-
 def session(shape, proof=NVDEC, live=True):
     return closing(backend().open(SessionKey.of(shape, proof.path, proof, live=live), shape))
 

@@ -3,7 +3,7 @@ import pytest
 
 from tests.support import media
 from tests.workers.nvidia import rig
-from workers.contract.faults import Fault, WorkError
+from workers.contract.faults import Fault
 
 SIZE = (320, 180)
 EXACT_DB = 100
@@ -93,9 +93,6 @@ def test_a_damaged_picture_is_not_patched_with_another_streams(real_gpu, referen
         real_gpu(rig.scale, [before, rig.FORGET, damaged], [SIZE])[1]
         for before in (clip(frames=40, noise=n, options=settings) for n in (0, 60))
     ]
-    if isinstance(results[0], WorkError):
-        assert [error.fault for error in results] == [Fault.NEEDS_SOFTWARE] * 2
-        return
     assert rig.worst_psnr_db(*results) >= EXACT_DB
     assert all(np.ptp(cb[-20:]) < 10 for _, [(_, cb, _)] in results[0]), "it shows colour patches"
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import media
 from tests.workers.nvidia import rig
+from workers.contract.media import Rendition
 from workers.nvidia import build_ptx
 
 SIZE = (576, 324)
@@ -20,9 +21,10 @@ def encode(planes, codec="h264", pix_fmt="yuv420p", full_range=False):
     file = io.BytesIO()
     with media.open_muxer(file, "ts") as muxer:
         name, options = media.ENCODERS[codec]
-        stream = muxer.add_stream(name, 30, options | {"crf": "4"}, width=frame.width)
-        stream.height, stream.pix_fmt = frame.height, pix_fmt
-        stream.codec_context.color_range = 2 if full_range else 1
+        stream = muxer.add_stream(name, 30, options | {"crf": "4"})
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = frame.width, frame.height, pix_fmt
+        encoder.color_range = 2 if full_range else 1
         frame.pts = 0
         muxer.mux(stream.encode(frame) + stream.encode(None))
     return file.getvalue()
@@ -110,6 +112,13 @@ def test_a_session_takes_one_ladder_after_another(on_gpu):
     ladders = [[(160, 90)], [(320, 180), (214, 120)], [(100, 56)]]
     for sizes, ours in zip(ladders, on_gpu(_with_ladders, data, ladders), strict=True):
         assert rig.worst_psnr_db(ours, *on_gpu(rig.scale, [data], sizes)) > 100
+
+
+def test_renditions_at_many_rates_do_not_run_out_of_buffers(on_gpu):
+    rates = (2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 17, 23, 30)
+    ladder = [Rendition(f"r{fps}", 64, 36, 50_000, fps=fps) for fps in rates]
+    [renditions] = on_gpu(rig.transcode, [media.clip(frames=30, audio=None)], ladder, rig.NVDEC)
+    assert tuple(len(media.play(data).pts) for data in renditions) == rates
 
 
 @pytest.mark.parametrize(("live", "priority"), [(True, -5), (False, 0)])
