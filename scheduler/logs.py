@@ -6,6 +6,8 @@ import sys
 from datetime import UTC, datetime
 from typing import Literal
 
+from aiohttp.http import HttpProcessingError
+
 Format = Literal["text", "json"]
 Level = Literal["debug", "info", "warning", "error"]
 
@@ -18,6 +20,15 @@ def configure(format: Format, level: Level) -> None:
     handler.setFormatter(_JsonFormatter() if format == "json" else _TextFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("scheduler").setLevel(level.upper())
+    logging.getLogger("aiohttp.server").addFilter(_shorten_bad_http)
+
+
+def _shorten_bad_http(record: logging.LogRecord) -> bool:
+    """A request that isn't HTTP is the client's fault, and needs no traceback."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg = f"{record.getMessage()}: {type(error).__name__}"
+        record.args = record.exc_info = None
+    return True
 
 
 def printable(text: str) -> str:

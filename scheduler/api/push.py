@@ -46,7 +46,7 @@ class PushQuery(BaseModel):
     "PUT POST",
     *PATHS,
     access=Access.PUSH,
-    takes=dict.fromkeys(MEDIA_TYPES.values()),
+    takes=dict.fromkeys([*MEDIA_TYPES.values(), "application/octet-stream"]),
     gives=("multipart/mixed",),
 )
 async def push(request: web.Request, query: PushQuery) -> web.Response:

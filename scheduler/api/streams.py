@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from scheduler.api.context import FLEET, STREAMS
 from scheduler.api.problems import not_found
 from scheduler.api.routing import Routes
+from scheduler.core.commands import Refusal
 from scheduler.live.stream import Stream, Terms
 from scheduler.units import checked_name
 from workers.contract.media import Shape
@@ -99,8 +100,8 @@ def find_stream(request: web.Request) -> Stream:
 def _view(request: web.Request, stream: Stream) -> StreamView:
     placed = request.app[FLEET].core.stream(stream.id)
     state: State = placed.state if placed else "idle"
-    if stream.failing and state != "refused" and not stream.is_idle(time.monotonic()):
-        state = "failing"
+    if stream.failing and stream.last_error and not stream.is_idle(time.monotonic()):
+        state = "refused" if stream.last_error.code == Refusal.NO_CAPACITY else "failing"
     declared = stream.declaration
     shape = stream.shape or (declared.terms.shape() if declared else None)
     base = f"{request.scheme}://{request.host}"

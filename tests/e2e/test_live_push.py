@@ -151,6 +151,12 @@ def test_a_push_that_names_no_usable_stream_is_refused(daemon, path, headers, wo
     assert daemon.get("/v1/streams").json() == {"streams": []}
 
 
+def test_a_request_that_is_not_http_costs_one_log_line(daemon):
+    assert daemon.get("/healthz", headers={"Bad": "\0"}).status == 400
+    wait_until(lambda: "BadHttpMessage" in daemon.log)
+    assert "Traceback" not in daemon.log
+
+
 def test_an_unknown_route_or_method_is_a_problem_too(daemon):
     assert daemon.get("/v2/things").problem(404)["code"] == "not_found"
     assert daemon.request("POST", "/v1/devices").problem(405)["code"] == "method_not_allowed"
