@@ -70,7 +70,12 @@ class _DaemonSettings(BaseModel):
         "auto", description="auto, nvenc (never fall back) or software."
     )
     policy: str = Field("warm", description="A built-in policy, or your own as module:Class.")
-    workers_per_device: int = Field(1, ge=1, le=64, description="Worker processes for a device.")
+    workers_per_device: int | None = Field(
+        None,
+        ge=1,
+        le=64,
+        description="Worker processes for a device; by default 1 to 4, by its cores.",
+    )
     cores: float | None = Field(
         None, gt=0, le=4096, description="CPU cores to plan with; by default all that it may use."
     )

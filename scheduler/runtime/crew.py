@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 SAMPLE_INTERVAL_S = 1
 START_TIMEOUT_S = 120
+CORES_PER_WORKER = 4
+MOST_USUAL_WORKERS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +27,7 @@ class Provision:
     """How every device is set up."""
 
     encoder: EncoderChoice
-    workers_per_device: int
+    workers_per_device: int | None
     nvenc_sessions: int | None
     learned: Mapping[str, Mapping[str, float]]
     """By device, from earlier runs."""
@@ -56,7 +58,7 @@ class Crew:
                 on.DeviceFound(
                     device.id,
                     host.name,
-                    provision.workers_per_device,
+                    provision.workers_per_device or _usual_workers(host, device),
                     device.memory_bytes,
                     device.cores,
                     provision.learned.get(device.id),
@@ -134,6 +136,12 @@ class Crew:
             except GpuLost as error:
                 self._tell(on.DeviceFailed(device.id, str(error)))
             await asyncio.sleep(SAMPLE_INTERVAL_S)
+
+
+def _usual_workers(host: Host, device: Device) -> int:
+    """One process's GIL can't feed a large device, but each process costs a CUDA context."""
+    cores = device.cores or host.cores / len(host.devices)
+    return max(1, min(MOST_USUAL_WORKERS, int(cores / CORES_PER_WORKER)))
 
 
 async def _in_time(link: Link, request: Request[Reply]) -> Reply:

@@ -9,6 +9,8 @@ import pytest
 from tests.support import live, media
 from tests.support.daemon import Daemon, is_running, wait_until
 
+ONE_WORKER = "--workers-per-device=1"
+
 
 def worker_pids(daemon):
     return [worker["pid"] for device in daemon.devices() for worker in device["workers"]]
@@ -29,7 +31,7 @@ def frames(reply):
 
 @pytest.mark.parametrize("killed", [True, False], ids=["killed", "hung"])
 def test_a_lost_worker_is_replaced_and_its_segment_is_retried(tmp_path, killed):
-    with Daemon(tmp_path) as daemon, ThreadPoolExecutor() as pool:
+    with Daemon(tmp_path, ONE_WORKER) as daemon, ThreadPoolExecutor() as pool:
         live.push(daemon, "cam", 0).ok()
         pid, reply = push_into_frozen_worker(daemon, pool, 1)
         if killed:
@@ -46,7 +48,7 @@ def test_killed_utility_workers_cost_no_segment(daemon):
 
 
 def test_sigterm_stops_admission_finishes_the_work_in_flight_and_exits_0(tmp_path):
-    with Daemon(tmp_path) as daemon, ThreadPoolExecutor() as pool:
+    with Daemon(tmp_path, ONE_WORKER) as daemon, ThreadPoolExecutor() as pool:
         live.push(daemon, "cam", 0).ok()
         children = daemon.children()
         pid, reply = push_into_frozen_worker(daemon, pool, 1)
