@@ -7,6 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 from pydantic import ValidationError
 
+from scheduler.cli.bench import bench
 from scheduler.cli.demo import demo
 from scheduler.cli.doctor import doctor
 from scheduler.cli.serve import serve
@@ -16,7 +17,7 @@ from scheduler.cli.transcode import transcode
 from scheduler.errors import UserError, describe
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve, demo, transcode, status, doctor, simulate):
+for command in (serve, demo, transcode, status, doctor, simulate, bench):
     app.command()(command)
 
 
