@@ -6,8 +6,10 @@ import secrets
 import signal
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -33,6 +35,8 @@ DOWNLOAD_BYTES = 1 << 20
 INTERRUPTED = 130
 PLAYLIST_FILE = re.compile(r'^(?:#EXT-X-MAP:URI=")?(\w+\.\w+)"?$', re.MULTILINE)
 OUTPUT_FILE = re.compile(r"/outputs/((?:\w[^/]*/)?\w[^/]*)$")
+
+Connection = AbstractAsyncContextManager[Client]
 
 
 def transcode(
@@ -69,7 +73,7 @@ def transcode(
         with scratch_folder(output) as scratch, Progress(console=console, transient=True) as bars:
             batch = _Batch(output, scratch, options, server is not None, bars, tally)
             try:
-                asyncio.run(batch.run(_daemon(server, scratch, devices), wanted))
+                asyncio.run(batch.run(partial(_daemon, server, scratch, devices), wanted))
             except (KeyboardInterrupt, asyncio.CancelledError):
                 raise typer.Exit(INTERRUPTED) from None
     console.print(
@@ -79,9 +83,7 @@ def transcode(
     raise typer.Exit(1 if tally["failed"] else 0)
 
 
-def _daemon(
-    server: str | None, scratch: Path, devices: str | None
-) -> AbstractAsyncContextManager[Client]:
+def _daemon(server: str | None, scratch: Path, devices: str | None) -> Connection:
     if server is not None:
         return Client(server)
     return private_daemon(
@@ -109,7 +111,7 @@ class _Batch:
         default_factory=lambda: asyncio.Semaphore(TRANSFERS_AT_ONCE)
     )
 
-    async def run(self, daemon: AbstractAsyncContextManager[Client], items: list[Item]) -> None:
+    async def run(self, daemon: Callable[[], Connection], items: list[Item]) -> None:
         if task := asyncio.current_task():
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         total = self.bars.add_task(f"{len(items)} files", total=len(items), visible=len(items) > 1)
@@ -120,7 +122,7 @@ class _Batch:
                 await self._report_on(client, item)
                 self.bars.advance(total)
 
-        async with daemon as client:
+        async with daemon() as client:
             async with client.request("GET", "/v1/jobs", params={"limit": 1}):
                 pass  # A wrong address or token is told at once, not after an upload.
             try:

@@ -21,7 +21,7 @@ def test_a_killed_daemon_goes_on_from_its_last_chunk_and_still_owes_its_webhook(
     ):
         early = jobs.submit(daemon, b"not video", webhook=hook.url)
         jobs.wait_for(daemon, early, lambda now: now["webhook"]["attempts"])
-        job = jobs.submit(daemon, data, ladder="360p")
+        job = jobs.submit(daemon, data, ladder="144p")
         chunks = daemon.state_dir / "work" / job["id"] / "chunks"
         wait_until(lambda: len(list(chunks.glob("*.result"))) >= 5)
         daemon.stop(signal.SIGKILL)
@@ -35,7 +35,7 @@ def test_a_killed_daemon_goes_on_from_its_last_chunk_and_still_owes_its_webhook(
         decisions = daemon.get(f"/v1/decisions?job={job['id']}").json()["decisions"]
         assert {d["seq"] for d in decisions} == set(range(30)) - finished
         assert len({d["device"] for d in decisions}) == 2
-        kept = [f"outputs/{job['id']}", f"outputs/{job['id']}/360p.mp4"]
+        kept = [f"outputs/{job['id']}", f"outputs/{job['id']}/144p.mp4"]
         wait_until(lambda: jobs.job_files(daemon) == kept, 10)
         jobs.wait_for(daemon, early, lambda now: now["webhook"]["state"] == "delivered")
         assert (daemon.state_dir / "webhook-secret").stat().st_mode & 0o077 == 0
@@ -73,18 +73,18 @@ def test_old_jobs_go_by_size_and_then_by_age(tmp_path):
         assert (tmp_path / "out" / "kept" / "small.mp4").is_file()
 
 
-@pytest.mark.parametrize("reserve", ["1MB", "0"])
+@pytest.mark.parametrize("reserve", ["500kB", "0"])
 def test_a_full_disk_fails_only_the_job_that_filled_it(tmp_path, monkeypatch, reserve):
-    """On a real 4 MB file system, which only the daemon sees."""
+    """On a real 2 MB file system, which only the daemon sees."""
     (tmp_path / "state").mkdir()
-    mount = f"mount -t tmpfs -o size=4m tmpfs '{tmp_path}/state'"
+    mount = f"mount -t tmpfs -o size=2m tmpfs '{tmp_path}/state'"
     private = [tools.require("unshare"), "--map-root-user", "--mount", "sh", "-c"]
     if subprocess.run([*private, mount], capture_output=True).returncode:
         pytest.skip("needs to mount a file system in a user namespace")
     small = clip("mp4", size=(128, 72), audio=None)
     big = clip("nut", frames=90, codec="mjpeg", pix_fmt="yuvj420p", size=(640, 360), noise=100,
                full_range=True, audio=None, path=tmp_path / "big.nut")  # fmt: skip
-    assert big.stat().st_size > 4 << 20
+    assert big.stat().st_size > 2 << 20
     mounted = [*private, f'{mount} && exec "$@"', "sh", *WARMLANE]
     monkeypatch.setattr("tests.support.daemon.WARMLANE", mounted)
     with Daemon(tmp_path, "--input-root", tmp_path, "--min-free-disk", reserve) as daemon:

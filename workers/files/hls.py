@@ -6,6 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import av
+from av.container import OutputContainer
+
+from workers.contract.files import HLS_PLAYLIST
 from workers.contract.media import Output
 
 SEGMENT_S = 2.5
@@ -20,16 +24,24 @@ class Variant:
     codecs: Sequence[str]
 
 
-def options(output: Output, folder: Path) -> dict[str, str]:
+def open_muxer(output: Output, folder: Path) -> OutputContainer:
+    folder.mkdir()
     fragmented = output.rendition.codec == "hevc"  # Apple's players take no HEVC in MPEG-TS.
-    pattern = "%05d.m4s" if fragmented else "%05d.ts"
-    return {
+    options = {
         "hls_playlist_type": "vod",
         "hls_time": str(SEGMENT_S),
         "hls_flags": "independent_segments",
         "hls_segment_type": "fmp4" if fragmented else "mpegts",
-        "hls_segment_filename": f"{str(folder).replace('%', '%%')}/{pattern}",
+        "hls_segment_filename": "%05d.m4s" if fragmented else "%05d.ts",
     }
+    # FFmpeg never sees the folder's name, in which it would take a % for a pattern.
+    return av.open(
+        HLS_PLAYLIST,
+        "w",
+        "hls",
+        container_options=options,
+        io_open=lambda name, *_: (folder / name).open("wb"),
+    )
 
 
 def master(folder: Path, variants: Sequence[Variant]) -> str:

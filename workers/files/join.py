@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -87,12 +87,10 @@ def _join_one(request: Join, number: int, path: Path, has_sound: bool) -> list[s
     return codecs
 
 
-@contextmanager
-def _open(request: Join, output: Output, path: Path) -> Iterator[OutputContainer]:
-    path.parent.mkdir(exist_ok=True)
-    options = MP4_OPTIONS if request.format == "mp4" else hls.options(output, path.parent)
-    with av.open(path, "w", request.format, container_options=options) as muxer:
-        yield muxer
+def _open(request: Join, output: Output, path: Path) -> OutputContainer:
+    if request.format == "hls":
+        return hls.open_muxer(output, path.parent)
+    return av.open(path, "w", "mp4", container_options=MP4_OPTIONS)
 
 
 def _pictures(request: Join, number: int) -> Iterator["av.Packet[av.VideoStream]"]:

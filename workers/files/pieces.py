@@ -137,9 +137,10 @@ class _Writer:
     def __enter__(self) -> "_Writer":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         self._muxer.close()
-        sync(self._shelf.path(self.piece))
+        if failure is None:
+            sync(self._shelf.path(self.piece))
 
     def write(self, packets: list["av.Packet[av.VideoStream]"]) -> None:
         size_bytes = sum(packet.size for packet in packets)
