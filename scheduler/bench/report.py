@@ -1,0 +1,83 @@
+"""A bench's results as a CSV, a table and JSON."""
+
+import csv
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, astuple, fields
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+
+from scheduler.bench.score import Row, Summary
+from scheduler.errors import UserError
+from scheduler.simulation.outcome import Times
+
+FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@contextmanager
+def csv_writer(path: Path) -> Iterator[Callable[[Row], None]]:
+    """Each row is on disk at once, so an interrupted run keeps what it has measured."""
+
+    def write(cells: Sequence[object]) -> None:
+        with _blaming(path):
+            writer.writerow(map(_cell, cells))
+            file.flush()
+
+    with _blaming(path):
+        file = path.open("w", newline="", encoding="utf-8")
+    writer = csv.writer(file)
+    try:
+        write([field.name for field in fields(Row)])
+        yield lambda row: write(astuple(row))
+    finally:
+        with _blaming(path):
+            file.close()
+
+
+def table(summaries: Sequence[Summary]) -> Table:
+    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    headings = "streams", "segments", "on time", "late", "refused", "failed", "source\nfps"
+    for heading in (*headings, "first, s\nmedian", "later, s\nmedian", "\np99"):
+        made.add_column(heading, justify="right")
+    for s in summaries:
+        made.add_row(
+            *map(str, (s.streams, s.segments, f"{s.on_time:.1%}", s.late, s.refused, s.failed)),
+            f"{s.source_fps:.0f}",
+            _seconds(s.first_segment)[0],
+            *_seconds(s.steady_segment),
+        )
+    return made
+
+
+def causes(rows: Sequence[Row]) -> list[str]:
+    """The first reason given for each kind of trouble."""
+    first: dict[str, str] = {}
+    for row in rows:
+        if row.detail:
+            first.setdefault("" if row.transcoded else f"{row.outcome}: ", row.detail)
+    return [kind + detail for kind, detail in first.items()]
+
+
+def as_json(summaries: Sequence[Summary], capacity: int | None) -> dict[str, object]:
+    found = {} if capacity is None else {"capacity_streams": capacity}
+    return {"results": [asdict(summary) for summary in summaries], **found}
+
+
+def _seconds(times: Times | None) -> tuple[str, str]:
+    return (f"{times.median_s:.3f}", f"{times.p99_s:.3f}") if times else ("-", "-")
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str) and value.startswith(FORMULA_MARKS):
+        return f"'{value}"  # Or a spreadsheet would run it.
+    return f"{value:.4f}" if isinstance(value, float) else value
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"can't write {path}: {error.strerror}") from None

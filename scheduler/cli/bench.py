@@ -1,0 +1,101 @@
+"""`warmlane bench`: from flags to loads on a daemon, and from their results to the screen."""
+
+import asyncio
+import json
+import signal
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated
+
+from rich.console import Console
+from typer import Argument, Option
+
+from scheduler import logs
+from scheduler.bench.search import MOST_STREAMS
+from scheduler.errors import UserError
+from scheduler.ladders import parse_ladder
+
+LONGEST_S = 24 * 3600
+
+
+def bench(
+    clip: Annotated[Path, Argument(help="H.264, HEVC or MPEG-2 video like that of your streams.")],
+    streams: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=MOST_STREAMS, help="The load. Without it, --capacity."),
+    ] = None,
+    capacity: Annotated[
+        bool,
+        Option("--capacity", help="Find the most streams that stay 99% on time, from --streams."),
+    ] = False,
+    flat_out: Annotated[
+        bool, Option("--flat-out", help="Send each segment as soon as the last is answered.")
+    ] = False,
+    together: Annotated[
+        bool, Option("--together", help="All streams send at the same moments, not in turn.")
+    ] = False,
+    seconds: Annotated[float, Option(metavar="S", help="How long each load is sent for.")] = 30,
+    segment_seconds: Annotated[
+        float, Option(metavar="S", help="Segments end at the first keyframe after this.")
+    ] = 2,
+    ladder: Annotated[str | None, Option(help="Names with commas between, or JSON.")] = None,
+    server: Annotated[
+        str | None, Option(metavar="URL", help="The daemon to load; by default one of its own.")
+    ] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a row for each segment.")
+    ] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw a PNG, SVG or PDF.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """Load a daemon with live streams of your own clip, or find how many it carries."""
+    from scheduler.bench import report
+    from scheduler.bench.plan import Pace, Plan, carry_out
+    from scheduler.bench.score import summarise
+
+    search = capacity or streams is None
+    if flat_out and search:
+        raise UserError(
+            "--flat-out needs --streams, and no --capacity: a search sends in real time"
+        )
+    if not 0 < seconds <= LONGEST_S:
+        raise UserError(f"--seconds must be above 0 and at most {LONGEST_S}")
+    if not 0.1 <= segment_seconds <= 60:
+        raise UserError("--segment-seconds must be from 0.1 to 60")
+    if csv and csv.exists() and clip.exists() and csv.samefile(clip):
+        raise UserError(f"--csv would overwrite the clip, {clip}")
+    parse_ladder(ladder)
+    plots = _plots(plot) if plot else None
+    logs.configure("text", "error")
+
+    pace: Pace = "flat out" if flat_out else "together" if together else "in turn"
+    plan = Plan(clip, segment_seconds, ladder, streams or 1, search, pace, seconds)
+    # Leave as for Ctrl-C, so that the streams are ended and a daemon of our own goes too.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    runs, most = asyncio.run(carry_out(plan, server, csv, _tell))
+
+    summaries = [summarise(runs[load]) for load in sorted(runs)]
+    if as_json:
+        print(json.dumps(report.as_json(summaries, most), indent=2))
+    else:
+        Console().print(report.table(summaries))
+        if most is not None:
+            print(f"Most streams that stay 99% on time: {most}")
+    for cause in report.causes([row for rows in runs.values() for row in rows]):
+        _tell(cause)
+    if plots:
+        plots.plot(clip.name, runs, most or min(runs), plot)
+
+
+def _tell(line: str) -> None:
+    print(logs.printable(line), file=sys.stderr)
+
+
+def _plots(path: Path) -> ModuleType:
+    try:
+        from scheduler.bench import plot
+    except ImportError:
+        raise UserError("--plot needs matplotlib: pip install 'warmlane[plot]'") from None
+    plot.check_path(path)
+    return plot
