@@ -1,6 +1,7 @@
 """Choosing the device that a stream is booked on, or finding that none has room for it."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 from policies import cost
 from policies.decisions import Refuse, Weighed
@@ -9,6 +10,8 @@ from policies.view import Device, Fleet, LiveRequest, Route, Session, has_place
 from policies.warm import room
 from policies.warm.mechanisms import Mechanisms
 
+SHORTLIST = 8
+"""On a large fleet, weighing more of the emptiest devices costs time and gains nothing."""
 OPEN_STALL = 1 / 3
 """The share of a device's speed that its streams lose while a session opens."""
 SATURATED = 1.1
@@ -25,20 +28,16 @@ class Offer:
     """What must close before a session can open; None where none can."""
     fullness: float
     score_s: float
+    quick: bool
+    """Whether a segment takes less than its own duration."""
 
 
 def choose(
     request: LiveRequest, fleet: Fleet, use: Mechanisms
 ) -> tuple[Offer, list[Weighed]] | Refuse:
-    offers: list[Offer] = []
-    weighed = []
-    for device in fleet.devices:
-        offer = _offer(device, request, fleet, use)
-        if isinstance(offer, str):
-            weighed.append(Weighed(device.id, None, offer))
-        else:
-            offers.append(offer)
-    fitting = _fitting(offers, request)
+    offers, weighed, others = _canvass(request, fleet, use)
+    routes = [offer.route for offer in offers] + others
+    fitting = _fitting(offers, room.spare_streams(routes, request.weight) >= 1)
     must_take = request.stream.admitted or not fleet.streams or not use.admission
     if fitting:
         # Alone on a device, a stream delays nobody and shares no faults.
@@ -50,6 +49,27 @@ def choose(
         weighed += [_verdict(offer, None) for offer in offers]
         return Refuse(_why_refused(offers, weighed), weighed)
     return best, weighed + [_verdict(offer, best) for offer in offers]
+
+
+def _canvass(
+    request: LiveRequest, fleet: Fleet, use: Mechanisms
+) -> tuple[list[Offer], list[Weighed], list[Route]]:
+    """Offers from the emptiest devices, why some made none, and routes on those left unasked."""
+    offers, declined = [], []
+    unasked: list[Route] = []
+    usable = 0
+    devices = sorted(fleet.devices, key=attrgetter("load"))
+    for device in devices:
+        if usable >= SHORTLIST:
+            if room.fullness(devices[-1]) <= 1:
+                break  # The rest could only add to the fleet's room.
+            unasked += request.routes(device)[:1] if device.accepting else ()
+        elif isinstance(offer := _offer(device, request, fleet, use), str):
+            declined.append(Weighed(device.id, None, offer))
+        else:
+            offers.append(offer)
+            usable += offer.quick and offer.fullness <= room.OVERHANG
+    return offers, declined, unasked
 
 
 def spare_on(route: Route) -> Session | None:
@@ -69,7 +89,9 @@ def _offer(device: Device, request: LiveRequest, fleet: Fleet, use: Mechanisms) 
         spare = spare_on(route) if use.reuse else None
         evict = None if spare else victims(route)
         fullness = room.fullness_with(route, stream)
-        offer = Offer(route, spare, evict, fullness, _score_s(route, spare, request, fleet))
+        score_s = _score_s(route, spare, request, fleet)
+        quick = cost.alone_s(route, request.weight) < 1
+        offer = Offer(route, spare, evict, fullness, score_s, quick)
         if spare or evict is not None:
             return shared if shared and fullness > 1 else offer
         if route.sessions and stream.admitted and use.borrowing:
@@ -96,21 +118,15 @@ def _score_s(route: Route, spare: Session | None, request: LiveRequest, fleet: F
     return score_s + queue_s + device.open_s * (1 + OPEN_STALL * device.load)
 
 
-def _fitting(offers: list[Offer], request: LiveRequest) -> list[Offer]:
+def _fitting(offers: list[Offer], fleet_has_room: bool) -> list[Offer]:
     """The offers under which this stream and all the admitted ones stay on time."""
-    quick = [offer for offer in offers if cost.alone_s(offer.route, request.weight) < 1]
-    if room.spare_streams((offer.route for offer in offers), request.weight) >= 1:
-        limit = room.OVERHANG
-    else:
-        # What an overfull device can't finish will spill into the others' room.
-        limit = 0.0 if _spills(offers) else 1.0
-    return [o for o in quick if o.fullness <= min(limit, 1)] or [
-        o for o in quick if o.fullness <= limit
-    ]
-
-
-def _spills(offers: list[Offer]) -> bool:
-    return all(len(offer.route.device.streams) > 1 for offer in offers)
+    if not fleet_has_room and all(len(offer.route.device.streams) > 1 for offer in offers):
+        return []  # What room there is will go to the segments that spill from fuller devices.
+    quick = [offer for offer in offers if offer.quick]
+    within = [offer for offer in quick if offer.fullness <= 1]
+    if within or not fleet_has_room:
+        return within
+    return [offer for offer in quick if offer.fullness <= room.OVERHANG]
 
 
 def _verdict(offer: Offer, best: Offer | None) -> Weighed:
@@ -118,8 +134,10 @@ def _verdict(offer: Offer, best: Offer | None) -> Weighed:
         reason = "chosen"
     elif offer.fullness > 1:
         reason = f"it would be {offer.fullness:.0%} full"
+    elif not offer.quick:
+        reason = "too slow for this stream"
     elif best is None:
-        reason = "too slow for this stream, or its room is needed by others"
+        reason = "its room is needed by fuller devices"
     elif offer.score_s < best.score_s:
         reason = "another device has no streams"
     else:

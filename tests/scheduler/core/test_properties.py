@@ -128,7 +128,8 @@ def test_every_segment_is_answered_once_and_bookings_return_to_zero(policy, seed
     for device in rig.core.devices():
         assert (device.load, device.streams, device.running, device.queued) == (0, 0, 0, 0)
     assert not any(session.owner for session in rig.core.sessions())
-    assert not [w for w in rig.told(cmd.Warn) if "fallback" in w.message]
+    fallbacks = [warning for warning in rig.told(cmd.Warn) if "fallback" in warning.message]
+    assert not fallbacks, fallbacks[0]
 
 
 def test_the_same_events_give_the_same_commands():
