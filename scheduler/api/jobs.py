@@ -54,9 +54,12 @@ class JobOptions(Form):
     output: Address | None = Field(default=None, description="A folder under `--output-root`.")
 
     def order(self, source: str | None) -> Order:
-        ladder = parse_ladder(self.ladder)
+        try:
+            ladder = parse_ladder(self.ladder)
+        except UserError as error:
+            raise Problem(400, "bad_ladder", str(error)) from None
         if self.format == "hls" and MASTER_PLAYLIST in (r.name.lower() for r in ladder.renditions):
-            raise UserError(f"a rendition can't be named {MASTER_PLAYLIST}")
+            raise Problem(400, "bad_ladder", f"a rendition can't be named {MASTER_PLAYLIST}")
         return Order(
             input=source,
             output=Path(self.output) if self.output else None,
@@ -188,14 +191,14 @@ async def _job(request: web.Request) -> Job:
 
 
 def _origin(request: web.Request) -> str:
-    return str(request.url.origin())
+    return f"{request.scheme}://{request.host}".encode(errors="replace").decode()
 
 
 def _file_in(request: web.Request) -> AsyncIterator[bytes]:
     if request.content_type.startswith("multipart/"):
         raise UserError("send the file itself as the body, not a form: curl -T FILE -X POST URL")
     if not request.body_exists:
-        raise UserError("the body is empty: send a file, or JSON with an input")
+        raise Problem(400, "empty_body", "the body is empty: send a file, or JSON with an input")
     return _pieces(request)
 
 

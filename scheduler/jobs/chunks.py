@@ -15,6 +15,7 @@ from workers.contract.hardware import MediaPath
 from workers.contract.media import Shape
 
 RETRY_AFTER_S = (1, 5, 30)
+NOT_READY_PAUSE_S = 5
 ENCODER_CHANGES = 3
 
 
@@ -110,6 +111,8 @@ class Chunks:
                 )
             except Rejected as rejected:
                 # A spell of bad luck in the fleet is no reason to lose an hour's work.
-                if rejected.refusal is not Refusal.FAILED or not (pause_s := next(pauses_s, 0)):
+                # With no device at all it waits, or the whole queue would fail, job after job.
+                pause_s = next(pauses_s, None) if self._fleet.ready else NOT_READY_PAUSE_S
+                if rejected.refusal is not Refusal.FAILED or pause_s is None:
                     raise
             await asyncio.sleep(pause_s)

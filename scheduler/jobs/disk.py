@@ -129,6 +129,11 @@ def unfinished_chunks(workspace: Workspace, count: int) -> list[int]:
     return [index for index in range(count) if not workspace.result(index).exists()]
 
 
+def discard_pieces(workspace: Workspace) -> None:
+    for path in workspace.root.glob(f"*{workspace.piece(0).suffix}"):
+        path.unlink()
+
+
 def discard_results(workspace: Workspace, count: int) -> None:
     for index in range(count):
         workspace.result(index).unlink(missing_ok=True)

@@ -21,12 +21,15 @@ from scheduler.jobs.settings import JobSettings
 from scheduler.jobs.slots import Slots
 from scheduler.jobs.store import Store
 from scheduler.runtime.fleet import Fleet
+from workers.contract.faults import Fault, WorkError
 from workers.contract.files import Join, MakeAudio, Plan, Split
 from workers.contract.geometry import resolve
 from workers.contract.limits import MAX_FRAMES_OUT_PER_FRAME_IN
 from workers.contract.media import Output, Shape
+from workers.contract.messages import Reply, Request
 
 SPLIT_PROGRESS, CHUNKS_PROGRESS = 0.02, 0.95
+RETRY_AFTER_S = (0.5, 2, 5)
 ASSUMED_CHUNKS = 4
 """What a file counts for while it is being split."""
 
@@ -63,8 +66,9 @@ class Run:
         chunks = Chunks(self.job, checkpoint, shape, workspace, fleet, self._note_chunks_left)
         async with asyncio.TaskGroup() as group:
             if plan.has_audio and not await off_loop(workspace.audio.exists):
-                group.create_task(fleet.files.call(MakeAudio(source, workspace, plan)))
+                group.create_task(self._call(MakeAudio(source, workspace, plan)))
             await chunks.transcode(self._tools.slots)
+        await off_loop(disk.discard_pieces, workspace)
         return await self._join(plan, shape.outputs)
 
     async def _source(self) -> Path:
@@ -83,7 +87,7 @@ class Run:
         if checkpoint is None or checkpoint.source_stamp != stamp:
             await off_loop(disk.make_empty, self._workspace.root)
             split = Split(source, self._workspace, self._tools.settings.min_free_disk)
-            plan = await self._tools.fleet.files.call(split)
+            plan = await self._call(split)
             checkpoint = Checkpoint(source_stamp=stamp, plan=plan)
             await off_loop(disk.save_checkpoint, self._workspace, checkpoint)
         return checkpoint
@@ -95,7 +99,7 @@ class Run:
         staging = tools.folders.staging(self.job)
         await off_loop(disk.make_empty, staging)
         reserve = tools.settings.min_free_disk
-        joined = await tools.fleet.files.call(
+        joined = await self._call(
             Join(self._workspace, plan, outputs, order.format, staging, reserve)
         )
         made = tuple(
@@ -109,6 +113,17 @@ class Run:
             "warnings": joined.warnings,
             "progress": 1.0,
         }
+
+    async def _call(self, request: Request[Reply]) -> Reply:
+        """A utility worker that couldn't start is no fault of the job's."""
+        for pause_s in RETRY_AFTER_S:
+            try:
+                return await self._tools.fleet.files.call(request)
+            except WorkError as error:
+                if error.fault not in (Fault.INTERNAL, Fault.OUT_OF_MEMORY):
+                    raise
+            await asyncio.sleep(pause_s)
+        return await self._tools.fleet.files.call(request)
 
     async def _note_chunks_left(self, left: int, count: int) -> None:
         self._want(left)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import secrets
 import time
 from collections.abc import AsyncIterable, Awaitable, Callable
@@ -28,6 +29,7 @@ from workers.contract.files import require_space
 log = logging.getLogger(__name__)
 
 CHUNKS_PER_DEVICE = 16
+RECOUNT_AFTER_S = 1
 SECONDS_PER_DAY = 86_400
 EXPIRE_EVERY_S = 60
 EXPIRE_BATCH = 100
@@ -44,13 +46,14 @@ class JobService:
         self._state_dir = state_dir
         self._fleet = fleet
         self._finished = asyncio.Event()
+        self._devices, self._counted_at = 0, -math.inf
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self.store)
             await self._clear_strays()
             http = await stack.enter_async_context(_http_client())
-            slots = Slots(lambda: CHUNKS_PER_DEVICE * max(1, len(self._fleet.core.devices())))
+            slots = Slots(self._chunks_in_flight)
             tools = Tools(self._settings, self.store, self.folders, self._fleet, http, slots)
             self._webhooks = Webhooks(self.store, http, self._settings, await self._webhook_key())
             tasks = Tasks()
@@ -134,6 +137,12 @@ class JobService:
             return await self.store.add(job, self._settings.max_queued_jobs)
         finally:
             self._queue.wake()
+
+    def _chunks_in_flight(self) -> int:
+        now = time.monotonic()
+        if now > self._counted_at + RECOUNT_AFTER_S:  # Reports on a large fleet take a while.
+            self._devices, self._counted_at = len(self._fleet.core.devices()), now
+        return CHUNKS_PER_DEVICE * max(1, self._devices)
 
     def _job_finished(self) -> None:
         self._webhooks.wake()

@@ -25,7 +25,7 @@ class Variant:
 
 
 def open_muxer(output: Output, folder: Path) -> OutputContainer:
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     fragmented = output.rendition.codec == "hevc"  # Apple's players take no HEVC in MPEG-TS.
     options = {
         "hls_playlist_type": "vod",

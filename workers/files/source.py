@@ -47,10 +47,11 @@ def packets(
 
 def is_cut_short(container: InputContainer, video: av.VideoStream) -> bool:
     """Where the container can tell."""
+    size_bytes = container.size or 0
     if container.format.name == "mpegts":
-        return all(container.size % length for length in TS_PACKET_BYTES)
+        return all(size_bytes % length for length in TS_PACKET_BYTES)
     index = video.index_entries
-    return bool(len(index)) and index[-1].pos + index[-1].size > container.size
+    return bool(len(index)) and index[-1].pos + index[-1].size > size_bytes
 
 
 def why_no_video(path: Path, has_audio: bool) -> str:
