@@ -76,9 +76,7 @@ def read_sequence(codec: str, packet: "av.Packet[Any]") -> Sequence | None:
     """None if the packet has no header that NVDEC understands."""
     cuvid, parser = _cuvid(), c_void_p()
     found: list[Sequence] = []
-    options = _ParserOptions(
-        sdk.CODECS[codec], 1, found=found, on_format=_keep, on_decode=_stop, on_display=_stop
-    )
+    options = _ParserOptions(sdk.CODECS[codec], 1, found=found, **_CALLBACKS)
     if cuvid.cuvidCreateVideoParser(ctypes.byref(parser), ctypes.byref(options)):
         return None
     data = _Data(END_OF_STREAM, packet.size, packet.buffer_ptr)
@@ -87,7 +85,6 @@ def read_sequence(codec: str, packet: "av.Packet[Any]") -> Sequence | None:
     return found[0] if found else None
 
 
-@_OnFormat
 def _keep(found: list[Sequence], pointer: Any) -> int:
     header = pointer.contents
     left, top, right, bottom = header.display_area
@@ -103,9 +100,15 @@ def _keep(found: list[Sequence], pointer: Any) -> int:
     return STOP
 
 
-@_OnPicture
 def _stop(found: object, picture: object) -> int:
     return STOP
+
+
+_CALLBACKS = {
+    "on_format": _OnFormat(_keep),
+    "on_decode": _OnPicture(_stop),
+    "on_display": _OnPicture(_stop),
+}
 
 
 @cache

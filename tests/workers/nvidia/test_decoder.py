@@ -61,6 +61,15 @@ def test_frames_before_the_first_keyframe_are_skipped(on_gpu):
     assert len(ours) == 5
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("codec", "option"), [("h264", "x264-params"), ("hevc", "x265-params")])
+def test_an_open_gop_loses_only_the_frames_that_software_does(real_gpu, codec, option):
+    settings = "open-gop=1:keyint=10:min-keyint=10:scenecut=0:b-adapt=0:bframes=3"
+    _, data, *_ = media.cut(clip(frames=30, codec=codec, options={option: settings}))
+    _, ours = real_gpu(rig.scale, [clip(codec=codec, first=500, noise=50), data], [SIZE])
+    assert rig.worst_psnr_db(ours, in_software(data)) >= EXACT_DB
+
+
 def _after_an_early_stop(first, second):
     shape = rig.shape_of(first, [SIZE])
     with rig.session(shape) as stages:
