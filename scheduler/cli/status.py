@@ -4,7 +4,7 @@ import asyncio
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from pydantic import ByteSize
@@ -122,6 +122,7 @@ def _worst_first(stream: StreamView) -> tuple[int, float, str]:
 
 def _stream_row(stream: StreamView) -> Sequence[str]:
     source = stream.source
+    headroom = stream.headroom if stream.state == "active" else None
     return (
         stream.id,
         stream.state,
@@ -129,13 +130,13 @@ def _stream_row(stream: StreamView) -> Sequence[str]:
         f"{source.width}x{source.height}@{source.fps:.4g}" if source else NONE,
         str(stream.segments),
         str(stream.late),
-        NONE if stream.headroom is None else f"{stream.headroom:.0%}",
+        NONE if headroom is None else f"{headroom:.0%}",
     )
 
 
 def _table(heads: str, rows: Iterable[Sequence[str]]) -> Table:
     """Each row starts with a name and a state."""
-    table = Table(box=None, pad_edge=False, collapse_padding=True)
+    table = Table(box=None, pad_edge=False)
     for head in heads.split():
         table.add_column(head, overflow="fold")
     for name, state, *rest in rows:
@@ -147,5 +148,5 @@ def _short(device: str) -> str:
     return device[:SHORT_ID] if device.startswith("GPU-") else device
 
 
-def _counted(counts: Mapping[str, int]) -> str:
+def _counted(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "none"

@@ -87,8 +87,10 @@ async def _driver() -> Finding:
     except NoDriver as reason:
         verdict: Literal["note", "fault"] = "fault" if _has_nvidia_card() else "note"
         return Finding(verdict, f"{reason}, so the CPU serves", mends.for_driver(str(reason)))
-    count = "1 GPU" if len(gpus) == 1 else f"{len(gpus)} GPUs"
-    return Finding("ok", f"NVIDIA driver {pynvml.nvmlSystemGetDriverVersion()}, {count}")
+    driver = "NVIDIA driver"
+    with suppress(pynvml.NVMLError):
+        driver += f" {pynvml.nvmlSystemGetDriverVersion()}"
+    return Finding("ok", f"{driver}, {len(gpus)} {'GPU' if len(gpus) == 1 else 'GPUs'}")
 
 
 def _has_nvidia_card() -> bool:

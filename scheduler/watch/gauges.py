@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import get_args
+from typing import TypeVar, get_args
 
 from prometheus_client.core import GaugeMetricFamily
 
@@ -28,6 +28,7 @@ TELEMETRY_FIELDS = (
 )
 
 Families = Iterator[GaugeMetricFamily]
+Labels = TypeVar("Labels", bound=tuple[str, ...])
 
 
 def of_devices(devices: Sequence[DeviceReport], sessions: Iterable[SessionReport]) -> Families:
@@ -65,7 +66,7 @@ def of_work(on_time_share: float | None, jobs: Mapping[State, int]) -> Families:
 
 
 def _gauge(
-    name: str, help: str, labels: str, values: Mapping[tuple[str, ...], float | None]
+    name: str, help: str, labels: str, values: Mapping[Labels, float | None]
 ) -> GaugeMetricFamily:
     family = GaugeMetricFamily(f"warmlane_{name}", help, labels=labels.split())
     for label_values, value in values.items():

@@ -11,6 +11,8 @@ from scheduler.core import events as on
 
 KEPT_RUNS = 4096
 KEPT_LATE = 20
+NO_ROOM_TO_WAIT = 0.9
+"""A transcode that takes this share of a segment's duration is the cause of any queue, too."""
 
 Cause = Literal["queue", "open", "transcode", "retry"]
 
@@ -52,8 +54,8 @@ class Run:
         if not self.late:
             return None
         ran = self.delivery
-        if ran.transcode_s > self.passage.duration_s:
-            return "transcode"  # Late even with no wait; any queue is only the consequence.
+        if ran.transcode_s > NO_ROOM_TO_WAIT * self.passage.duration_s:
+            return "transcode"
         if ran.retries:
             return "retry"
         return "open" if ran.open_s > ran.queue_s else "queue"

@@ -6,7 +6,7 @@ import { change, drain, KEPT_S } from "./store.js";
 import { axis, lanesByDevice, timeline } from "./timeline.js";
 
 const WINDOWS_S = [10, 30, KEPT_S];
-const LEGEND = ["warm", "reused", "cold", "late", "file", "waiting"];
+const LEGEND = ["warm", "reused", "cold", "late", "file", "running", "waiting"];
 const NEARLY_FULL = 0.85;
 
 export function fleet(state) {
@@ -17,6 +17,7 @@ export function fleet(state) {
     onpointerenter: (event) => event.pointerType === "mouse" && change({ held: { now, lanes } }),
     onpointerleave: () => state.held && change({ held: null }),
   };
+  const manyHosts = new Set(state.devices.map((device) => device.host)).size > 1;
   return h(
     "section.card.fleet",
     cardHead("Sessions", legend(), windowPicker(state.windowS)),
@@ -24,12 +25,14 @@ export function fleet(state) {
       h(
         "article.device",
         { key: device.id, "aria-label": device.id },
-        deviceHead(device),
+        deviceHead(device, manyHosts),
         troubles(device).map((text) => h("p.trouble", text)),
         h("div", { key: "lanes", ...hover }, timeline(lanes.get(device.id) ?? [], view)),
       ),
     ),
-    axis(state.windowS, state.held ? "paused" : "now"),
+    state.devices.length
+      ? axis(state.windowS, state.held ? "paused" : "now")
+      : h("p.calm.quiet", "No device has joined yet."),
   );
 }
 
@@ -47,10 +50,10 @@ function windowPicker(current) {
   return h("div.picker", { role: "group", "aria-label": "Time shown" }, WINDOWS_S.map(choice));
 }
 
-function deviceHead(device) {
+function deviceHead(device, manyHosts) {
   const { path, draining, stream_limit: limit } = device;
   const facts = [
-    device.name,
+    manyHosts ? `${device.name} on ${device.host}` : device.name,
     path && `${path.decoder} → ${path.scaler} → ${path.encoder}`,
     plural(device.streams, "stream") + (limit === null ? "" : ` of ${limit}`),
     device.queued && `${device.queued} queued`,

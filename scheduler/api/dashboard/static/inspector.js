@@ -49,7 +49,7 @@ function lateness({ selected, timeline: { late, now } }) {
   const calm = h(
     "p.calm",
     h("b", selected ? `${ownerName(selected)} has had none lately.` : "None lately."),
-    h("span.quiet", "Pick any segment on the timeline to see where its time went."),
+    h("span.quiet", "Pick any segment to see where its time went."),
   );
   const earlier = runs.slice(fresh ? 1 : 0).slice(0, SHOWN_LATE);
   return h(

@@ -53,6 +53,7 @@ function signIn() {
     h("input", {
       id: "token",
       type: "password",
+      autocomplete: "current-password",
       required: true,
       autofocus: true,
       pattern: "\\s*[!-~]+\\s*",

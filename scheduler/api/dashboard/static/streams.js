@@ -24,7 +24,8 @@ export function streams({ streams, filter }) {
   );
 }
 
-const rank = ({ state, headroom }) => ORDER.indexOf(state) - (headroom < 0 ? 0.5 : 0);
+/** An admitted stream that runs late is the worst news of all. */
+const rank = ({ state, headroom }) => (state === "active" && headroom < 0 ? -1 : ORDER.indexOf(state));
 
 function filterBox() {
   const oninput = (event) => change({ filter: event.target.value.trim() });

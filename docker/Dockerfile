@@ -1,0 +1,42 @@
+# One image for GPUs and CPUs. From the repository's root:
+#   docker build -f docker/Dockerfile -t warmlane .
+# It needs no CUDA toolkit: the NVIDIA container runtime mounts the driver's libraries.
+ARG BASE=debian:bookworm-slim
+
+FROM ${BASE} AS python
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates python3 tini \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM python AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv
+RUN python3 -m venv /opt/warmlane
+ENV PATH=/opt/warmlane/bin:$PATH PIP_NO_CACHE_DIR=1
+WORKDIR /src
+# The dependencies get a layer of their own, so that a change of code doesn't fetch them again.
+COPY pyproject.toml constraints.txt ./
+ARG EXTRAS=
+RUN mkdir policies scheduler warmlane workers && touch LICENSE README.md \
+    && pip install --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
+COPY . .
+RUN pip install --no-deps --force-reinstall .
+
+FROM python
+RUN useradd --uid 10001 --user-group --home-dir /var/lib/warmlane --shell /usr/sbin/nologin warmlane \
+    && install --directory --owner 10001 --group 10001 /var/lib/warmlane
+COPY --from=build /opt/warmlane /opt/warmlane
+ENV PATH=/opt/warmlane/bin:$PATH \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
+    WARMLANE_HOST=0.0.0.0 \
+    WARMLANE_PORT=8935 \
+    WARMLANE_STATE_DIR=/var/lib/warmlane
+# As numbers, so that Kubernetes can tell that it isn't root.
+USER 10001:10001
+WORKDIR /var/lib/warmlane
+VOLUME /var/lib/warmlane
+EXPOSE 8935
+HEALTHCHECK --interval=15s --timeout=5s --start-period=2m CMD ["python", "-I", "-c", \
+    "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['WARMLANE_PORT'])); c.request('GET', '/readyz'); exit(c.getresponse().status != 200)"]
+# Process 1 ignores a signal that it has no handler for yet, as during start-up.
+ENTRYPOINT ["tini", "--", "warmlane"]
+CMD ["serve"]

@@ -1,0 +1,94 @@
+#!/usr/bin/env bash
+# Builds the Dockerfile with podman, puts a segment and a job through the image, replaces the
+# container and finds the job again. It needs no registry: the base comes from debootstrap, through
+# this machine's own apt mirror and pip settings. Run it as root on Debian, after
+#   apt-get install curl debootstrap ffmpeg jq podman runc
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly base=localhost/warmlane-base image=localhost/warmlane-check name=warmlane-check-$$
+readonly port=${PORT:-18935} token=check-$RANDOM$RANDOM$RANDOM
+readonly limits=(--network host --ulimit nofile=1024:1024 --ulimit nproc=1024:1024)
+scratch=$(mktemp -d)
+
+podman() { command podman --runtime runc "$@"; }
+api() { curl --silent --show-error --fail --oauth2-bearer "$token" "http://127.0.0.1:$port$1" "${@:2}"; }
+video() { ffprobe -v error -count_frames -select_streams v -show_entries stream=height,nb_read_frames -of json "$1" | jq -r '.streams[0] | "\(.height)p, \(.nb_read_frames) frames"'; }
+job_has_ended() { api "/v1/jobs/$job" | jq --exit-status .finished_at; }
+
+expect() {
+    [[ $2 == "$3" ]] || { echo "FAILED $1: expected '$3', got '$2'" >&2; exit 1; }
+    echo "ok  $1: $2"
+}
+
+eventually() {
+    for _ in {1..120}; do
+        "$@" &>/dev/null && return
+        sleep 1
+    done
+    "$@"
+}
+
+clean_up() {
+    [[ $? == 0 ]] || podman logs "$name" || true
+    podman rm --force --ignore "$name" >/dev/null
+    podman volume rm --force "$name" >/dev/null
+    rm -rf --one-file-system "$scratch"
+}
+trap clean_up EXIT
+
+make_base() {
+    local mirror
+    # shellcheck disable=SC2016  # The variable is apt's.
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    debootstrap --variant=minbase bookworm "$scratch/base" "$mirror" >/dev/null
+    tar --create --directory "$scratch/base" . | podman import --quiet - "$base"
+}
+
+# pip's index and certificates are mounted for the build, so that neither stays in the image.
+build() {
+    local index=${PIP_INDEX_URL:-$(python3 -m pip config get global.index-url 2>/dev/null || true)}
+    printf '[global]\ncert = /run/ca.crt\n%s\n' "${index:+index-url = $index}" >"$scratch/pip.conf"
+    podman build --pull=never --format docker "${limits[@]}" --build-arg "BASE=$base" \
+        --volume "$scratch/pip.conf:/etc/pip.conf:ro" \
+        --volume "${PIP_CERT:-/etc/ssl/certs/ca-certificates.crt}:/run/ca.crt:ro" \
+        --ignorefile docker/Dockerfile.dockerignore --file docker/Dockerfile --tag "$image" .
+}
+
+# As confined as in compose.yaml and kubernetes.yaml.
+start() {
+    podman run --detach --pull=never "${limits[@]}" --name "$name" \
+        --read-only --tmpfs /tmp --cap-drop ALL --security-opt no-new-privileges \
+        --env WARMLANE_HOST=127.0.0.1 --env "WARMLANE_PORT=$port" --env "WARMLANE_TOKEN=$token" \
+        --volume "$name:/var/lib/warmlane" "$image" >/dev/null
+    eventually podman healthcheck run "$name"
+}
+
+stop() {
+    podman stop --time 40 "$name" >/dev/null
+    expect "exit status after SIGTERM" "$(podman inspect --format '{{.State.ExitCode}}' "$name")" 0
+    podman rm "$name" >/dev/null
+}
+
+podman image exists "$base" || make_base
+build
+ffmpeg -v error -f lavfi -i testsrc2=640x360:30:2 -f lavfi -i sine=d=2 -c:v libx264 "$scratch/in.ts"
+
+start
+expect "user" "$(podman exec "$name" id --user)" 10001
+expect "dashboard" "$(api / | grep --only-matching '<title>.*</title>')" "<title>warmlane</title>"
+api '/live/check/0.ts?ladder=240p' --upload-file "$scratch/in.ts"
+segment=$(api /hls/check/240p/index.m3u8 | grep '\.ts$')
+api "/hls/check/240p/$segment" --output "$scratch/live.ts"
+expect "live segment" "$(video "$scratch/live.ts")" "240p, 60 frames"
+job=$(api '/v1/jobs?ladder=144p' --request POST --upload-file "$scratch/in.ts" | jq -r .id)
+eventually job_has_ended
+podman exec "$name" warmlane status
+podman exec "$name" warmlane doctor
+stop
+
+start
+expect "job in a new container" "$(api "/v1/jobs/$job" | jq -r .state)" succeeded
+api "/v1/jobs/$job/outputs/144p.mp4" --output "$scratch/job.mp4"
+expect "its output" "$(video "$scratch/job.mp4")" "144p, 60 frames"
+stop

@@ -1,0 +1,49 @@
+"""The deployment files, as far as they can be checked with no container. check.sh runs one."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import yaml
+
+from scheduler.settings import Settings
+from tests.support.tools import require
+
+DOCKER = Path(__file__).parents[2] / "docker"
+RULES = DOCKER / "prometheus" / "alerts.yml"
+
+
+def load(name):
+    return list(yaml.safe_load_all((DOCKER / name).read_text()))
+
+
+def promtool(*arguments):
+    subprocess.run([require("promtool"), *arguments], check=True)
+
+
+def test_promtool_accepts_the_config():
+    promtool("check", "config", "--syntax-only", DOCKER / "prometheus" / "prometheus.yml")
+
+
+def test_each_alert_fires_when_it_should_and_only_then():
+    cases = Path(__file__).with_name("alerts.yml")
+    promtool("check", "rules", RULES)
+    promtool("test", "rules", cases)
+    for alert in re.findall(r"alert: (\w+)", RULES.read_text()):
+        assert alert in cases.read_text()
+
+
+def test_every_variable_is_a_setting():
+    files = [DOCKER / name for name in ("Dockerfile", "compose.yaml", "kubernetes.yaml")]
+    names = {name for file in files for name in re.findall(r"WARMLANE_(\w+)", file.read_text())}
+    assert {name.lower() for name in names} <= Settings.model_fields.keys()
+
+
+def test_the_daemon_is_given_time_to_finish_and_no_stray_port_variable():
+    needed_s = Settings.model_fields["shutdown_timeout_s"].default
+    (compose,) = load("compose.yaml")
+    assert int(compose["services"]["warmlane"]["stop_grace_period"].rstrip("s")) > needed_s
+    (deployment,) = (item for item in load("kubernetes.yaml") if item["kind"] == "Deployment")
+    pod = deployment["spec"]["template"]["spec"]
+    assert pod["terminationGracePeriodSeconds"] > needed_s
+    assert pod["enableServiceLinks"] is False

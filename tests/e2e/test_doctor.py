@@ -1,0 +1,70 @@
+"""`warmlane doctor`, on the CPU and on stand-in drivers that are each wrong in one way."""
+
+import pytest
+
+from scheduler.cli import doctor as command
+from scheduler.runtime.nvml import WHY_NO_DRIVER
+from scheduler.watch import checkup, mends
+from tests.support.daemon import run_cli
+from tests.support.stand_in import UUID, StandIn
+
+
+def doctor(*flags, env=None, status=0):
+    result = run_cli("doctor", *flags, env=env)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_a_thorough_check_runs_more_segments_and_needs_no_token(monkeypatch, capsys):
+    monkeypatch.setenv("WARMLANE_HOST", "0.0.0.0")
+    monkeypatch.setattr(command, "THOROUGH_SEGMENTS", 5)  # A hundred take ten seconds.
+    command.doctor(thorough=True, devices="cpu")
+    report = capsys.readouterr().out
+    assert "5 segments through one session came out right" in report
+    assert report.endswith("No faults.\n")
+
+
+def test_a_container_without_the_video_capability(tmp_path):
+    driver = StandIn(tmp_path, video_libraries=False)
+    report = doctor(env=driver.env | {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}, status=1)
+    assert f"mend   {mends.GIVE_VIDEO}" in report
+    assert "software > swscale > software" in report
+
+
+def test_a_gpu_without_nvenc(tmp_path):
+    report = doctor(env=StandIn(tmp_path, nvenc=False).env)
+    assert "note   this GPU has no NVENC" in report
+    assert "mend   CPU cores set this GPU's capacity" in report
+    assert "nvdec > cuda > software" in report
+
+
+def test_a_session_cap_is_measured(tmp_path):
+    report = doctor(env=StandIn(tmp_path, nvenc_sessions=3).env)
+    assert UUID in report
+    assert "nvdec > cuda > nvenc" in report
+    assert "the driver allows 3 on this host" in report
+    assert "--nvenc-sessions 3" in report
+
+
+@pytest.mark.parametrize(("vendor", "verdict"), [("0x10de", "fault"), ("0x8086", "note")])
+async def test_a_missing_driver_is_a_fault_only_where_there_is_a_card(
+    tmp_path, monkeypatch, vendor, verdict
+):
+    async def no_driver():
+        raise checkup.NoDriver("no NVIDIA driver")
+
+    card = tmp_path / "0000:01:00.0"
+    card.mkdir()
+    (card / "vendor").write_text(f"{vendor}\n")
+    (card / "class").write_text("0x030200\n")
+    monkeypatch.setattr(checkup, "PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(checkup, "find_gpus", no_driver)
+    async for finding in checkup.examine(["auto"], "auto", 2):
+        if "no NVIDIA driver" in str(finding):
+            break
+    assert finding.verdict == verdict
+    assert "530 or later" in finding.mend
+
+
+def test_each_way_that_the_driver_fails_has_its_own_mend():
+    assert len(set(map(mends.for_driver, WHY_NO_DRIVER.values()))) == len(WHY_NO_DRIVER)
