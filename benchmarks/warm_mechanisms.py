@@ -35,7 +35,9 @@ def capacity_without(mechanism: str, scenario: str, seed: int) -> int:
     else:
         off, switches = nullcontext(), dict.fromkeys(mechanism.split("+"), False)
     with off:
-        return capacity(load_scenario(scenario), partial(Warm, Mechanisms(**switches)), seed).streams
+        return capacity(
+            load_scenario(scenario), partial(Warm, Mechanisms(**switches)), seed
+        ).streams
 
 
 def main() -> None:
