@@ -1,5 +1,6 @@
 """PyNvVideoCodec, which can be imported only where the driver's video libraries are."""
 
+import logging
 import re
 from typing import Any
 
@@ -10,6 +11,8 @@ CODECS = {"h264": 4, "hevc": 8, "vp9": 10, "av1": 11, "mpeg2video": 1}
 
 
 def load() -> Any:
+    # It announces NVENC even on a GPU that has none, and raises whatever it logs as an error.
+    logging.getLogger("PyNvVideoCodec").disabled = True
     try:
         import PyNvVideoCodec
     except (ImportError, RuntimeError) as error:
