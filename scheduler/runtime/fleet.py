@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 Observer = Callable[[on.Event, Sequence[do.Command], float], None]
 
 FILE_WORKERS = 4
-FILE_NICENESS = 15
+FILE_NICENESS = 5
 
 
 @dataclass(frozen=True, slots=True)
