@@ -69,6 +69,8 @@ def encode(
     ]
     with av.open(io.BytesIO(), "w", "mp4") as holder:  # Muxers take parameters only from a stream.
         stream = add_stream(holder, runs[0].stream)
+        # FFmpeg's newer default coder takes a dozen frames to settle, which is heard at each join.
+        stream.codec_context.options = {"aac_coder": "twoloop"}
         holder.start_encoding()
         rate = stream.codec_context.sample_rate
         start = _sample(inputs[0][0].pts, rate)
@@ -77,14 +79,18 @@ def encode(
         first_frame = start // FRAME_SAMPLES - REACH_FRAMES + 1
         origin = (first_frame - WARM_UP_FRAMES) * FRAME_SAMPLES
         decoded = chain.from_iterable(map(_decode, runs, inputs))
-        pieces, last_time = list(convert(decoded, stream)), inputs[-1][-1].pts
+        try:
+            pieces = list(convert(decoded, stream))
+        except av.FFmpegError:  # Channels that it knows no way to mix down.
+            pieces = []
         sound = _assemble(pieces, origin, rate) if pieces else np.zeros((1, 0), np.float32)
         end = origin + sound.shape[1]
         frames = range(first_frame, end // FRAME_SAMPLES - REACH_FRAMES + 1)
         if not pieces:
             segment.dropped.append(f"the {runs[0].codec} audio, which could not be decoded")
         packets = encode_frames(stream, sound, origin, frames) if frames else []
-        kept = tuple(p for p in inputs[-1] if p.pts + p.duration > last_time - TAIL_TICKS)
+        last = inputs[-1]
+        kept = tuple(p for p in last if p.pts + p.duration > last[-1].pts - TAIL_TICKS)
         audio = Audio(stream, packets, CODEC_STRING) if packets else None
         yield audio, Tail(_identity(runs[-1]), kept, end)
 

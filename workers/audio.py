@@ -15,14 +15,19 @@ from workers.mux import Audio, AudioPacket, is_adts
 
 AAC_NAMES = {"HE-AAC": "mp4a.40.5", "HE-AACv2": "mp4a.40.29", "LC": "mp4a.40.2"}
 MP3_NAME = "mp4a.40.34"
+MOST_CHANNELS = 6
 ADTS_SYNC = 0xFFF
+INTERLEAVE_TICKS = TICKS_PER_SECOND // 2
+"""How far apart senders cut the audio and the video, at most."""
 FALLBACK_DURATION_TICKS = TICKS_PER_SECOND // 50
 
 
 def lay_out(segment: Segment, video_start: int | None = None) -> tuple[int, int]:
     """Stamps the audio packets with rising times in ticks. Gives their start and end."""
     packets = [packet for run in segment.audio for packet in run.packets]
-    raw = [timeline.ticks(packet, packet.pts) for packet in packets]
+    for packet in packets:
+        packet.rescale_ts(timeline.TICK)
+    raw: timeline.Stamps = [packet.pts for packet in packets]
     usual = _usual_duration(packets, raw)
     stamps = timeline.mend_jumps(raw, raw, usual)
     start = next((stamp for stamp in stamps if stamp is not None), video_start or 0)
@@ -31,9 +36,9 @@ def lay_out(segment: Segment, video_start: int | None = None) -> tuple[int, int]
         shift = video_start - start  # It has a clock of its own, or its first timestamp is wild.
     last, free = start - 1, start
     for packet, stamp, limit in zip(packets, stamps, _next_stamps(stamps), strict=True):
-        duration = timeline.ticks(packet, packet.duration) or usual
+        duration = packet.duration or usual
         time = stamp if stamp is not None and stamp > last else free
-        packet.time_base, packet.duration, packet.pts = timeline.TIME_BASE, duration, None
+        packet.duration, packet.pts = duration, None
         if time == stamp or limit is None or time + duration // 2 <= limit:
             packet.pts, last, free = time + shift, time, time + duration
     for run in segment.audio:
@@ -42,6 +47,17 @@ def lay_out(segment: Segment, video_start: int | None = None) -> tuple[int, int]
         segment.dropped.append(f"{repeated} repeated audio packets")
     segment.audio = [run for run in segment.audio if run.packets]
     return start + shift, free + shift
+
+
+def segment_end(segment: Segment, line: timeline.Timeline) -> int:
+    """Where the video ends, unless its last picture plainly stays up while the sound goes on."""
+    if not segment.audio:
+        return line.end
+    last = segment.audio[-1].packets[-1]
+    duration = timeline.ticks(last, last.duration) or 0
+    length = duration * sum(len(run.packets) for run in segment.audio)
+    end = min((timeline.ticks(last, last.pts) or 0) + duration, line.start + length)
+    return end if end - line.end > INTERLEAVE_TICKS else line.end
 
 
 @contextmanager
@@ -60,8 +76,7 @@ def prepare(
 
 def _usual_duration(packets: list["av.Packet[av.AudioStream]"], stamps: timeline.Stamps) -> int:
     steps = [b - a for a, b in pairwise(stamps) if a is not None and b is not None and b > a]
-    declared = timeline.ticks(packets[0], packets[0].duration)
-    return statistics.median_low(steps or [declared or FALLBACK_DURATION_TICKS])
+    return statistics.median_low(steps or [packets[0].duration or FALLBACK_DURATION_TICKS])
 
 
 def _next_stamps(stamps: timeline.Stamps) -> timeline.Stamps:
@@ -77,8 +92,9 @@ def _next_stamps(stamps: timeline.Stamps) -> timeline.Stamps:
 
 def _playable_name(run: Run[av.AudioStream]) -> str | None:
     """The CODECS name of audio that every HLS player takes as it is."""
-    if run.codec == "aac":
-        return AAC_NAMES.get(run.stream.codec_context.profile or "")
+    decoder = run.stream.codec_context
+    if run.codec == "aac" and decoder.layout.nb_channels <= MOST_CHANNELS:
+        return AAC_NAMES.get(decoder.profile or "")
     return MP3_NAME if run.codec == "mp3" else None
 
 
@@ -88,10 +104,10 @@ def _copy(segment: Segment, name: str, offset: int) -> Audio | None:
         AudioPacket(bytes(packet), (packet.pts or 0) + offset, packet.duration or 0)
         for packet in run.packets
     ]
-    if is_adts(run.stream):
-        packets = [packet for packet in packets if is_whole_adts(packet.data)]
-        if damaged := len(run.packets) - len(packets):
-            segment.dropped.append(f"{damaged} damaged audio packets")
+    adts = is_adts(run.stream)
+    packets = [p for p in packets if (is_whole_adts(p.data) if adts else len(p.data) > 1)]
+    if damaged := len(run.packets) - len(packets):
+        segment.dropped.append(f"{damaged} damaged audio packets")
     return Audio(run.stream, packets, name) if packets else None
 
 

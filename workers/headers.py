@@ -32,8 +32,7 @@ def video_format(runs: list[Run[av.VideoStream]], fps: Fraction) -> VideoFormat:
     pixel_aspect = run.stream.sample_aspect_ratio or decoder.sample_aspect_ratio
     rotation, mirrored = _orientation(frame)
     rgb = frame.format.is_rgb or frame.format.has_palette
-    full_range = frame.color_range == ColorRange.JPEG
-    unusual = rotation or mirrored or rgb or full_range or frame.interlaced_frame
+    unusual = rotation or mirrored or rgb or frame.interlaced_frame
     return VideoFormat(
         codec=run.codec,
         width=frame.width,
@@ -49,7 +48,7 @@ def video_format(runs: list[Run[av.VideoStream]], fps: Fraction) -> VideoFormat:
             _tag(frame.color_trc),
             BT709 if rgb else _tag(frame.colorspace),
         ),
-        full_range=full_range,
+        full_range=frame.color_range == ColorRange.JPEG,
         software_only=bool(unusual) or len(runs) > 1 or _changes(run, frame),
     )
 

@@ -2,7 +2,8 @@
 
 import heapq
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -105,11 +106,20 @@ def _audio_packets(muxer: OutputContainer, audio: Audio) -> list["av.Packet[Any]
     stream = muxer.add_stream_from_template(audio.template, opaque=True)
     packets = [packet(stream, p.data, p.pts, p.pts, p.duration) for p in audio.packets]
     if muxer.format.name == "mp4" and is_adts(audio.template):
-        unwrap = av.BitStreamFilterContext("aac_adtstoasc", audio.template)
-        packets = [raw for wrapped in packets for raw in unwrap.filter(wrapped)]
-        for raw in packets:
-            raw.stream = stream
+        return list(_without_adts(packets, stream))
     return packets
+
+
+def _without_adts(
+    packets: list["av.Packet[Any]"], stream: av.AudioStream
+) -> Iterator["av.Packet[Any]"]:
+    """FFmpeg does this by itself for a plain MP4, but not for a fragmented one."""
+    unwrap = av.BitStreamFilterContext("aac_adtstoasc", stream)
+    for wrapped in packets:
+        with suppress(av.FFmpegError):  # A damaged header, which no player would get past either.
+            for raw in unwrap.filter(wrapped):
+                raw.stream = stream
+                yield raw
 
 
 def is_adts(stream: av.AudioStream) -> bool:

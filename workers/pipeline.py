@@ -23,7 +23,7 @@ def transcode(request: Transcode, stages: Stages, carry: Contents) -> Transcoded
         line = timeline.lay_out(segment, live=request.window is None)
         if request.window is None:
             span = framerate.live_span(line, carry.end)
-            start, end = line.start + span.offset, line.end + span.offset
+            start, end = line.start + span.offset, audio.segment_end(segment, line) + span.offset
             check_length(end - start, len(line.times))
             if segment.audio:
                 audio.lay_out(segment, line.start)

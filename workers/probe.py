@@ -11,7 +11,7 @@ def probe(data: bytes) -> Probed:
     with demux.read(data) as segment:
         if segment.video:
             line = timeline.lay_out(segment, live=True)
-            start, end, frames = line.start, line.end, len(line.times)
+            start, end, frames = line.start, audio.segment_end(segment, line), len(line.times)
             source = headers.video_format(segment.video, line.fps)
         else:
             start, end = audio.lay_out(segment)

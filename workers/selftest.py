@@ -34,8 +34,8 @@ CPU_SIZE, GPU_SIZE = (640, 360), (1920, 1080)
 CPU_LADDER = Ladder((Rendition("small", 426, 240, 600_000),))
 GPU_LADDER = Ladder((Rendition("large", 1280, 720, 4_000_000), Rendition("small", 640, 360, 10**6)))
 GPU_TIMED_PASSES = 5
-# The test card is easier than footage. These turn its speeds into those of the reference clip.
-FOOTAGE_DECODE, FOOTAGE_ENCODE = 1.0, 1.0
+FOOTAGE_DECODE = 0.7
+"""Footage decodes, and scales to a whole ladder, more slowly than the card. It encodes alike."""
 
 
 def prove(request: SelfTest) -> Proof:
@@ -121,7 +121,7 @@ def _prove_software(sample: Sample) -> Proof:
         open_s = time.perf_counter() - began_s
         sample.verify(stages)
         decoding = sample.time_decoding(stages) * FOOTAGE_DECODE
-    return Proof(proof.path, open_s, decoding, sample.time_software_encoding() * FOOTAGE_ENCODE)
+    return Proof(proof.path, open_s, decoding, sample.time_software_encoding())
 
 
 def _prove_gpu(request: SelfTest, software: Proof) -> Proof:

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from workers import pattern, pipeline, probe, selftest, thumbnail
-from workers.contract import messages, wire
+from workers import pattern, pipeline, probe, segmenter, selftest, thumbnail
+from workers.contract import messages, reel, wire
 from workers.contract.faults import Fault
 from workers.contract.hardware import MediaPath, Proof
 from workers.errors import as_work_error
@@ -87,6 +87,8 @@ class Server:
                 return self._long, partial(selftest.prove, request)
             case messages.Thumbnail():
                 return self._long, partial(thumbnail.thumbnail, request.data)
+            case reel.Cut():
+                return self._long, partial(segmenter.cut, request)
             case messages.Generate():
                 return self._long, partial(pattern.generate, request)
         return self._long, partial(_handle_file_request, request)

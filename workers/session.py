@@ -8,6 +8,7 @@ from workers import pipeline
 from workers.carry import Contents
 from workers.contract.messages import Open, Transcode, Transcoded
 from workers.stages import Backend, Stages
+from workers.video import check_outputs
 
 
 class Session:
@@ -20,6 +21,7 @@ class Session:
 
     def open(self, backend: Backend, request: Open) -> float:
         began_s = time.perf_counter()
+        check_outputs(request.shape)  # Before a GPU allocates buffers for them.
         self._stages = backend.open(request.key, request.shape)
         return time.perf_counter() - began_s
 

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -34,7 +35,7 @@ SNAP_WITHIN = 0.05
 Stamps = list[int | None]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Timeline:
     """A segment's video. It has a time for every packet, though not all may decode."""
 
@@ -44,7 +45,7 @@ class Timeline:
     hidden: frozenset[int] = frozenset()
     """The timestamps of frames that an edit list leaves out."""
 
-    @property
+    @cached_property
     def period(self) -> int:
         return round(TICKS_PER_SECOND / self.fps)
 

@@ -10,7 +10,7 @@ import av
 from av.container import InputContainer
 
 from workers import transport
-from workers.contract.limits import MAX_PICTURE_PIXELS
+from workers.contract.limits import MAX_PICTURE_PIXELS, MAX_SEGMENT_S
 from workers.errors import bad_media
 
 # Only formats that hold their own media. Playlists, concat lists and their kin name other files.
@@ -22,6 +22,7 @@ AUDIO_DECODERS = (
     "aac,aac_latm,mp3float,mp2float,mp2,ac3,eac3,opus,libopus,vorbis,flac,alac,dca,s302m,pcm_bluray"
 )
 READ_BYTES = 256 * 1024
+SEARCH_BYTES = 32 * 1024 * 1024
 USE_MPEGTS = "send whole MPEG-TS or MP4 segments (with FFmpeg, -hls_segment_type mpegts)"
 
 
@@ -49,17 +50,19 @@ def diagnose(data: bytes) -> str:
 
 
 def _open(file: BinaryIO, quick: bool) -> InputContainer:
+    is_transport = transport.is_transport(file.read(transport.SURE_BYTES))
+    file.seek(0)
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
     if quick:
         options |= {"codec_whitelist": AUDIO_DECODERS, "skip_estimate_duration_from_pts": "1"}
-    head = file.read(transport.SURE_BYTES)
-    file.seek(0)
+    if quick and is_transport:  # Its audio may begin anywhere, and is lost unless seen now.
+        options |= {"probesize": str(SEARCH_BYTES), "analyzeduration": str(MAX_SEGMENT_S * 10**6)}
     # PyAV 18 fails on a title that isn't UTF-8 unless told otherwise; 19 has dropped the argument.
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
     container: InputContainer = av.open(
         file,
         "r",
-        "mpegts" if transport.is_transport(head) else None,
+        "mpegts" if is_transport else None,
         container_options=options,
         options={"max_pixels": str(MAX_PICTURE_PIXELS)},
         buffer_size=READ_BYTES,

@@ -175,6 +175,13 @@ def audio_declared_but_absent():
 
 
 @case
+def audio_begins_late_in_a_long_segment():
+    whole = clip(frames=20, fps=2, bframes=0, sample_rate=8000, layout="mono")
+    late = remux(whole, keep=lambda p, _: p.stream.type == "video" or p.pts >= 9 * TICKS)
+    return [Sent(late, range(20), fps=2, audio_s=1)]
+
+
+@case
 def audio_changes_inside_a_segment():
     return [Sent(clip() + clip(first=15, audio="ac3"), range(30), audio_s=1)]
 
@@ -316,6 +323,7 @@ single("declares_600_fps", declared_fps=600)
 BT601, BT709, PQ, HLG = (6, 6, 6), (1, 1, 1), (9, 16, 9), (9, 18, 9)
 for name, (container, recipe, colour) in {
     "bt601": ("ts", {}, BT601),
+    "unusual_matrix": ("ts", {}, (9, 16, 14)),
     "h264_10_bit": ("ts", {"pix_fmt": "yuv420p10le"}, BT709),
     "h264_422": ("ts", {"pix_fmt": "yuv422p"}, BT709),
     "h264_444": ("ts", {"pix_fmt": "yuv444p"}, BT709),
@@ -386,6 +394,7 @@ single("flv", "flv")
 single("pcm_audio", "mov", audio="pcm")
 single("8_khz_mulaw_audio", "mov", audio="pcm_mulaw", sample_rate=8000, layout="mono")
 single("surround_aac", "mp4", layout="5.1")
+single("aac_with_7_channels", "mp4", layout="6.1(back)")
 for codec in "opus", "mp3", "ac3":
     CASES[f"{codec}_audio"] = partial(stream, 3, audio=codec)
 
@@ -434,7 +443,7 @@ def starts_in_an_open_gop():
 
 def _cut_short(container, dropped, **recipe):
     data = clip(container, frames=30, bframes=0, noise=20, **recipe)
-    half = data[: len(data) // 2]
+    half = data[: len(data) // 2 | 1]  # Odd, so never between two MPEG-TS packets.
     return [Sent(half, fps=None, dropped=dropped, check=_at_least(range(10)), ext=container)]
 
 

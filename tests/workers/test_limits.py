@@ -52,6 +52,13 @@ def test_a_rendition_too_large_is_refused(worker):
     assert "rendition tall is 16000x8000" in refusal(lambda: stream.send(media.clip(**TINY)))
 
 
+def test_hevc_is_encoded_down_to_its_smallest_size_and_no_further(worker):
+    data, smallest = media.clip(**TINY), Rendition("sliver", 32, 16, 50_000, codec="hevc")
+    assert media.play(Stream(worker, smallest).send(data).renditions[0].data["ts"]).size == (32, 16)
+    stream = Stream(worker, Rendition("sliver", 28, 14, 50_000, codec="hevc"))
+    assert "HEVC needs 16" in refusal(lambda: stream.send(data))
+
+
 def test_a_few_frames_cannot_become_a_flood(worker):
     data = media.clip(frames=3, fps=Fraction(1, 9), **TINY)
     stream = Stream(worker, Rendition("fast", 64, 32, 50_000, fps=Fraction(60)))

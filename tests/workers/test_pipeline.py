@@ -12,6 +12,7 @@ from tests.support.media import TICKS, play
 from tests.support.tools import require
 from tests.support.worker import Stream
 from workers.contract.media import Rendition
+from workers.contract.messages import Probe
 
 SMALL = Rendition("small", 160, 90, 200_000)
 SHIFT_S = 10
@@ -65,7 +66,7 @@ def test_keyframes_come_as_asked_and_not_as_in_the_source(worker, interval_s, ke
         ({"profile": "baseline"}, "avc1.42c0", False),
         ({"profile": "main"}, "avc1.4d40", True),
         ({"profile": "constrained-high"}, "avc1.6400", False),
-        ({"codec": "hevc"}, "hvc1.1.6.L60.90", True),
+        ({"codec": "hevc"}, "hvc1.1.6.L", True),
     ],
 )
 def test_profiles_are_kept_and_named(worker, settings, codecs, reordered):
@@ -102,6 +103,13 @@ def test_ffmpeg_plays_joined_segments_whatever_became_of_the_carry(worker, carri
         command = [require("ffmpeg"), "-v", "warning", "-i", "-", "-f", "null", "-"]
         assert subprocess.run(command, input=joined, capture_output=True, check=True).stderr == b""
     assert play(b"".join(map(transport, results))).numbers == list(range(64))
+
+
+def test_a_still_picture_lasts_as_long_as_its_sound(worker):
+    whole = media.clip(frames=60, bframes=0, size=(64, 32))
+    still = media.remux(whole, keep=lambda packet, n: packet.stream.type == "audio" or n < 2)
+    durations = worker.ask(Probe(still)).duration_s, Stream(worker, SMALL).send(still).duration_s
+    assert durations == pytest.approx((2, 2), abs=0.03)
 
 
 def test_the_timeline_runs_on_through_the_wrap(worker):

@@ -13,5 +13,8 @@ MAX_PICTURE_SIDE = 16_384
 MAX_PICTURE_PIXELS = 8192 * 4352
 """8K, and the most that H.264 and HEVC have a level for. Holds for sources and outputs."""
 
+MIN_HEVC_SIDE = 16
+"""For outputs: x265 encodes nothing narrower."""
+
 MAX_FRAMES_OUT_PER_FRAME_IN = 240
 """Over a live segment, for each rendition: 1 fps may become 240 fps."""

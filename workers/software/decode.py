@@ -23,6 +23,7 @@ TURNS: dict[int, list[Filter]] = {
     180: [("hflip", None), ("vflip", None)],
     270: [("transpose", "cclock")],
 }
+CONVERTIBLE_MATRICES = (1, 5, 6, 9)
 DEINTERLACE: Filter = ("bwdif", "mode=send_frame:deint=interlaced")
 
 
@@ -67,7 +68,11 @@ def _frames(
 def _tag(frame: av.VideoFrame, source: VideoFormat) -> None:
     # PyAV clears these two around each scaling and then restores them: a race between threads.
     frame.color_primaries = frame.color_trc = UNSPECIFIED
-    if frame.color_range == ColorRange.UNSPECIFIED and not frame.format.is_rgb:
+    if frame.format.is_rgb or frame.format.has_palette:
+        return
+    if frame.colorspace not in CONVERTIBLE_MATRICES:  # swscale refuses even to scale the others.
+        frame.colorspace = UNSPECIFIED
+    if frame.color_range == ColorRange.UNSPECIFIED:
         frame.color_range = ColorRange.JPEG if source.full_range else ColorRange.MPEG
 
 
