@@ -4,17 +4,11 @@ import re
 import subprocess
 from pathlib import Path
 
-import yaml
-
 from scheduler.settings import Settings
 from tests.support.tools import require
 
 DOCKER = Path(__file__).parents[2] / "docker"
 RULES = DOCKER / "prometheus" / "alerts.yml"
-
-
-def load(name):
-    return list(yaml.safe_load_all((DOCKER / name).read_text()))
 
 
 def promtool(*arguments):
@@ -41,9 +35,7 @@ def test_every_variable_is_a_setting():
 
 def test_the_daemon_is_given_time_to_finish_and_no_stray_port_variable():
     needed_s = Settings.model_fields["shutdown_timeout_s"].default
-    (compose,) = load("compose.yaml")
-    assert int(compose["services"]["warmlane"]["stop_grace_period"].rstrip("s")) > needed_s
-    (deployment,) = (item for item in load("kubernetes.yaml") if item["kind"] == "Deployment")
-    pod = deployment["spec"]["template"]["spec"]
-    assert pod["terminationGracePeriodSeconds"] > needed_s
-    assert pod["enableServiceLinks"] is False
+    compose, pod = (DOCKER / "compose.yaml").read_text(), (DOCKER / "kubernetes.yaml").read_text()
+    assert int(re.search(r"stop_grace_period: (\d+)s", compose)[1]) > needed_s
+    assert int(re.search(r"terminationGracePeriodSeconds: (\d+)", pod)[1]) > needed_s
+    assert "enableServiceLinks: false" in pod

@@ -8,14 +8,16 @@ import { axis, lanesByDevice, timeline } from "./timeline.js";
 const WINDOWS_S = [10, 30, KEPT_S];
 const LEGEND = ["warm", "reused", "cold", "late", "file", "running", "waiting"];
 const NEARLY_FULL = 0.85;
+const HOLD_MS = 5000;
 
 export function fleet(state) {
-  const { now, lanes } = state.held ?? { now: state.timeline.now, lanes: lanesByDevice(state) };
+  const held = state.held?.until > performance.now() ? state.held : null;
+  const { now, lanes } = held ?? { now: state.timeline.now, lanes: lanesByDevice(state) };
   const view = { now, windowS: state.windowS, selected: state.selected };
-  // A mark that moves can't be clicked, so time stands still under a mouse.
+  // A mark that moves can't be clicked, so time stands still while a mouse is aiming.
   const hover = {
-    onpointerenter: (event) => event.pointerType === "mouse" && change({ held: { now, lanes } }),
-    onpointerleave: () => state.held && change({ held: null }),
+    onpointermove: () => (state.held = { now, lanes, until: performance.now() + HOLD_MS }),
+    onpointerleave: () => change({ held: null }),
   };
   const manyHosts = new Set(state.devices.map((device) => device.host)).size > 1;
   return h(
@@ -31,7 +33,7 @@ export function fleet(state) {
       ),
     ),
     state.devices.length
-      ? axis(state.windowS, state.held ? "paused" : "now")
+      ? axis(state.windowS, held ? "paused" : "now")
       : h("p.calm.quiet", "No device has joined yet."),
   );
 }
@@ -56,7 +58,7 @@ function deviceHead(device, manyHosts) {
     manyHosts ? `${device.name} on ${device.host}` : device.name,
     path && `${path.decoder} → ${path.scaler} → ${path.encoder}`,
     plural(device.streams, "stream") + (limit === null ? "" : ` of ${limit}`),
-    device.queued && `${device.queued} queued`,
+    device.queued && `${device.queued}\u00a0queued`,
   ];
   const title = h("h3", { title: `${device.id} on ${device.host}` }, deviceName(device.id));
   return h(
@@ -73,7 +75,7 @@ function readings({ telemetry, path }) {
   return [
     gauge("NVDEC", telemetry.decoder_utilization),
     path?.encoder === "nvenc" && gauge("NVENC", telemetry.encoder_utilization),
-    total && gauge("GiB", used / total, `${gibibytes(used)} / ${Math.round(gibibytes(total))}`),
+    total && gauge("Memory", used / total, `${gibibytes(used)} GiB`),
   ];
 }
 

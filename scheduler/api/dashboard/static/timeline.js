@@ -6,6 +6,11 @@ import { selectRun } from "./store.js";
 
 const MOST_LABELLED_LANES = 16;
 const TICKS = 5;
+// Marks stand still on a tape that slides, which costs far less than moving each of them.
+const TAPE_S = 600;
+
+const share = (s, whole) => `${((100 * s) / (whole || 1)).toFixed(2)}%`;
+const tapeStart = (now) => now - (now % TAPE_S);
 
 /** Every open session has a lane, and a closed one keeps its own until its marks have left. */
 export function lanesByDevice({ sessions, runs, timeline: { now, running }, windowS }) {
@@ -22,7 +27,8 @@ export function lanesByDevice({ sessions, runs, timeline: { now, running }, wind
 export function timeline(lanes, view) {
   if (!lanes.length) return h("p.no-lanes.quiet", "No sessions");
   const dense = lanes.length > MOST_LABELLED_LANES;
-  return h("div.lanes", { class: dense && "dense" }, lanes.map((one) => lane(one, view)));
+  const props = { class: dense && "dense", "data-label": `${lanes.length} sessions` };
+  return h("div.lanes", props, lanes.map((one) => lane(one, view)));
 }
 
 export function axis(windowS, end) {
@@ -34,11 +40,13 @@ function lane(session, view) {
   const name = laneName(session);
   const format = session.codec ? `, ${session.codec} ${session.width}×${session.height}` : "";
   const title = `${name}: session ${session.id}, ${session.state}${format}`;
+  const style = `translate: -${share(view.now - tapeStart(view.now), view.windowS)}`;
+  const marks = session.segments.map((segment) => mark(segment, view));
   return h(
     "div.lane",
     { key: session.id, class: session.state },
     h("div.lane-name", { title }, h("span.quiet", session.id), h("span", name)),
-    h("div.track", session.segments.map((segment) => mark(segment, view))),
+    h("div.track", h("div.tape", { style }, marks)),
   );
 }
 
@@ -53,11 +61,12 @@ function mark(segment, { now, windowS, selected }) {
   const endedAt = segment.ended_at ?? now;
   // A chunk has no deadline, so its wait tells nothing.
   const from = segment.job === null ? segment.arrived_at : segment.began_at;
-  const share = (s, whole) => `${((100 * s) / (whole || 1)).toFixed(2)}%`;
+  const picked = finished && selected?.run?.number === segment.number;
+  const right = share(tapeStart(now) - endedAt, windowS);
   const props = {
     key: segment.number ?? `${segmentName(segment)} ${segment.arrived_at}`,
-    class: `${kind(segment)} ${finished && selected?.run?.number === segment.number ? "picked" : ""}`,
-    style: `right: ${share(now - endedAt, windowS)}; width: ${share(endedAt - from, windowS)}`,
+    class: picked ? `${kind(segment)} picked` : kind(segment),
+    style: `right: ${right}; width: ${share(endedAt - from, windowS)}`,
     title: `${segmentName(segment)}: ${kind(segment)}, ${seconds(endedAt - from)}`,
     tabindex: -1, // There are thousands. The keyboard reaches late ones through their list.
     onclick: finished ? () => selectRun(segment) : null,
