@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
@@ -18,7 +17,7 @@ from scheduler.api.jobs import JOBS
 from scheduler.api.metrics import WATCHER
 from scheduler.cluster.join import joined
 from scheduler.core.machine import Core
-from scheduler.errors import UserError
+from scheduler.errors import UserError, os_cause
 from scheduler.jobs.service import JobService
 from scheduler.live.streams import Streams
 from scheduler.plugins import load_policy
@@ -90,8 +89,8 @@ async def _listening(app: web.Application, settings: Settings) -> AsyncIterator[
         try:
             await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise UserError(f"can't listen on {settings.host}:{settings.port}: {cause}") from None
+            address = f"{settings.host}:{settings.port}"
+            raise UserError(f"can't listen on {address}: {os_cause(error)}") from None
         yield URL.build(scheme="http", host=settings.host, port=runner.addresses[0][1])
     finally:
         # The port stays open meanwhile, so senders hear 503 and players get the last segments.

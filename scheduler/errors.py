@@ -1,5 +1,6 @@
 """The error for a mistake of the user's, which gets one line and never a traceback."""
 
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -16,6 +17,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     nearest = get_close_matches(name.lower(), spellings, n=1, cutoff=0)
     hint = f"; the nearest is {spellings[nearest[0]]!r}" if nearest else ""
     return UserError(f"unknown {kind} {name!r}{hint}")
+
+
+def os_cause(error: OSError) -> str:
+    """In the system's own words, without what asyncio and aiohttp wrap around them."""
+    return os.strerror(error.errno) if error.errno and error.errno > 0 else str(error.strerror)
 
 
 def describe(error: ValidationError) -> str:

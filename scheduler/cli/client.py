@@ -14,7 +14,7 @@ from yarl import URL
 from scheduler.api.fleet import DeviceList
 from scheduler.api.problems import CONTENT_TYPE, ProblemDetails
 from scheduler.daemon import serving
-from scheduler.errors import UserError
+from scheduler.errors import UserError, os_cause
 from scheduler.settings import Settings
 
 M = TypeVar("M", bound=BaseModel)
@@ -66,7 +66,8 @@ class Client:
                 response.raise_for_status()
                 yield response
         except aiohttp.ClientError as error:
-            raise UserError(f"no answer from a daemon at {self.url}: {error}") from None
+            cause = os_cause(error) if isinstance(error, aiohttp.ClientOSError) else error
+            raise UserError(f"no answer from a daemon at {self.url}: {cause}") from None
 
     async def call(self, model: type[M], method: str, path: str, **options: Any) -> M:
         async with self.request(method, path, **options) as response:
