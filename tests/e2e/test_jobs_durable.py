@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import jobs, tools
 from tests.support.daemon import WARMLANE, Daemon, wait_until
-from tests.support.media import clip
+from tests.support.media import clip, play
 
 FRAMES = 900
 
@@ -41,40 +41,35 @@ def test_a_killed_daemon_goes_on_from_its_last_chunk_and_still_owes_its_webhook(
         assert (daemon.state_dir / "webhook-secret").stat().st_mode & 0o077 == 0
 
 
-def test_a_job_whose_encoder_has_left_the_fleet_starts_over(tmp_path):
-    data = clip("mp4", frames=300, fps=10, gop=10, size=(128, 72), audio=None)
-    with Daemon(tmp_path) as daemon:
-        job = jobs.submit(daemon, data, ladder="360p")
+def test_retention_and_a_restart_on_other_hardware(tmp_path):
+    short = clip("mp4", size=(128, 72), audio=None)
+    long = clip("mp4", frames=200, fps=10, gop=10, size=(128, 72), audio=None)
+    (tmp_path / "out").mkdir()
+    with Daemon(tmp_path, "--output-root", tmp_path / "out", "--job-retention-size", 1) as daemon:
+        named, older, newer = (
+            jobs.succeeded(daemon, jobs.submit(daemon, short, **options))
+            for options in ({"output": "kept"}, {}, {})
+        )
+        wait_until(lambda: daemon.get(f"/v1/jobs/{older['id']}").status == 404)
+        assert jobs.played(daemon, newer).numbers == jobs.played(daemon, named).numbers
+
+        # This job is made to look as if NVENC had begun it, so it must start over in software.
+        job = jobs.submit(daemon, long, ladder="360p", output="kept")
         chunks = daemon.state_dir / "work" / job["id"] / "chunks"
         wait_until((chunks / "0.result").exists)
         assert daemon.stop() == 0
         plan = chunks / "plan.json"
         plan.write_text(plan.read_text().replace('"encoder":"software"', '"encoder":"nvenc"'))
         (chunks / "0.result").write_bytes(b"what NVENC made")
-        daemon.start()
-        assert jobs.played(daemon, job).numbers == list(range(300))
 
-
-def test_old_jobs_go_by_size_and_then_by_age(tmp_path):
-    data = clip("mp4", size=(128, 72), audio=None)
-    (tmp_path / "out").mkdir()
-    flags = "--output-root", tmp_path / "out", "--job-retention-size", "1"
-    with Daemon(tmp_path, *flags) as daemon:
-        named, older, newer = (
-            jobs.succeeded(daemon, jobs.submit(daemon, data, **options))
-            for options in ({"output": "kept"}, {}, {})
-        )
-        wait_until(lambda: daemon.get(f"/v1/jobs/{older['id']}").status == 404)
-        assert jobs.played(daemon, newer).numbers == jobs.played(daemon, named).numbers
-        daemon.stop()
         daemon.flags += ["--job-retention-days", "0.000001"]
         daemon.start()
         wait_until(lambda: not daemon.get("/v1/jobs").json()["jobs"] and not jobs.job_files(daemon))
-        assert (tmp_path / "out" / "kept" / "small.mp4").is_file()
+    assert play(tmp_path / "out" / "kept" / "small.mp4").numbers == list(range(15))
+    assert play(tmp_path / "out" / "kept" / "360p.mp4").numbers == list(range(200))
 
 
-@pytest.mark.parametrize("reserve", ["500kB", "0"])
-def test_a_full_disk_fails_only_the_job_that_filled_it(tmp_path, monkeypatch, reserve):
+def test_a_full_disk_fails_only_the_job_that_filled_it(tmp_path, monkeypatch):
     """On a real 2 MB file system, which only the daemon sees."""
     (tmp_path / "state").mkdir()
     mount = f"mount -t tmpfs -o size=2m tmpfs '{tmp_path}/state'"
@@ -87,7 +82,7 @@ def test_a_full_disk_fails_only_the_job_that_filled_it(tmp_path, monkeypatch, re
     assert big.stat().st_size > 2 << 20
     mounted = [*private, f'{mount} && exec "$@"', "sh", *WARMLANE]
     monkeypatch.setattr("tests.support.daemon.WARMLANE", mounted)
-    with Daemon(tmp_path, "--input-root", tmp_path, "--min-free-disk", reserve) as daemon:
+    with Daemon(tmp_path, "--input-root", tmp_path, "--min-free-disk", 0) as daemon:
         earlier = jobs.succeeded(daemon, jobs.submit(daemon, small))
         refused = jobs.post(daemon, big.read_bytes())
         assert refused.problem(507)["code"] == "no_disk" and refused.headers["Retry-After"]

@@ -1,6 +1,6 @@
 """Copies a file's video, as it is coded, into pieces that can each be decoded alone.
 
-They are NUT files, since NUT takes any codec and keeps timestamps exactly.
+They are NUT files, since NUT keeps timestamps exactly and takes nearly any codec.
 """
 
 import itertools
@@ -17,11 +17,13 @@ from workers.contract.media import TICKS_PER_SECOND, VideoFormat
 from workers.files.clock import Batch
 from workers.timeline import TIME_BASE
 
+ONLY_IN_MOV = ("prores", "dnxhd")
 # Others may need what NUT doesn't store, such as a palette.
 COPYABLE = (
     *("h264", "hevc", "vp8", "vp9", "av1", "mpeg1video", "mpeg2video", "mpeg4"),
-    *("flv1", "mjpeg", "prores", "dnxhd", "dvvideo"),
+    *("flv1", "mjpeg", "dvvideo", *ONLY_IN_MOV),
 )
+MOV_OPTIONS = {"movie_timescale": str(TICKS_PER_SECOND)}
 ENOUGH_TICKS, ENOUGH_FRAMES, ENOUGH_BYTES = 3 * TICKS_PER_SECOND, 200, 16 << 20
 """A piece ends at the first keyframe after it has any of these."""
 
@@ -127,11 +129,13 @@ class _Writer:
     def __init__(self, shelf: Shelf, template: av.VideoStream, extradata: bytes | None) -> None:
         self.piece = shelf.new()
         self._shelf = shelf
-        self._muxer = av.open(shelf.path(self.piece), "w", "nut")
+        self._in_mov = template.codec_context.name in ONLY_IN_MOV
+        kind, options = ("mov", MOV_OPTIONS) if self._in_mov else ("nut", {})
+        self._muxer = av.open(shelf.path(self.piece), "w", kind, container_options=options)
         self._stream = self._muxer.add_stream_from_template(template, opaque=True)
         self._stream.time_base = TIME_BASE
         self._stream.codec_context.extradata = extradata
-        if template.codec_context.name == "prores":  # Its tag says whether it is 4:2:2 or 4:4:4.
+        if template.codec_context.name == "prores":  # Its tag says how deep its samples are.
             self._stream.codec_context.codec_tag = template.codec_context.codec_tag
 
     def __enter__(self) -> "_Writer":
@@ -148,7 +152,7 @@ class _Writer:
         self.piece.size_bytes += size_bytes
         for packet in packets:
             # NUT stores no DTS, but the muxer wants one that rises and is never after the PTS.
-            packet.stream, packet.dts = self._stream, self.piece.packets
-            packet.pts = max(packet.pts or 0, packet.dts)
+            packet.stream, packet.pts = self._stream, max(packet.pts or 0, self.piece.packets)
+            packet.dts = packet.pts if self._in_mov else self.piece.packets
             self._muxer.mux_one(packet)
             self.piece.packets += 1
