@@ -6,6 +6,7 @@ from scheduler.core.commands import Deliver
 from scheduler.core.events import SegmentFinished, SessionOpened
 from scheduler.core.fleet import Fleet
 from scheduler.core.state import Device, Segment, Stream
+from scheduler.core.streams import JITTER
 
 LINK_GAIN = 0.05
 HEADROOM_GAIN = 0.3
@@ -108,6 +109,8 @@ def _learn(fleet: Fleet, segment: Segment, event: SegmentFinished) -> None:
 def _note_headroom(fleet: Fleet, stream: Stream, segment: Segment, work_s: float) -> None:
     taken = (fleet.now - segment.arrived_at) / segment.duration_s
     spare = 1 - taken if taken < 2 else -1.0
+    if taken > 1:  # A sender that waits for each reply can't be overdue until it has had this one.
+        stream.due_at = max(stream.due_at, fleet.now + JITTER * segment.duration_s)
     before = spare if stream.headroom is None else stream.headroom
     stream.headroom = before + HEADROOM_GAIN * (spare - before)
     slow = work_s > segment.duration_s and stream.headroom < 0

@@ -27,7 +27,10 @@ def enqueue(fleet: Fleet, segment: Segment, session: Session, route: Route) -> N
     if session.live:
         for pool, need in route.needs:
             pool.backlog += need * video_s
-        segment.rank = guard.order(fleet, segment)
+        rank, source = guard.order(fleet, segment), segment.source
+        # A stream's segments keep their order, so that each gets the carry of the one before.
+        behind = source.pending > 1 and source.last_rank > rank
+        segment.rank = source.last_rank = source.last_rank if behind else rank
     else:
         # A chunk claims its engines now, so that the next one sees them taken while it opens.
         segment.rank = inf

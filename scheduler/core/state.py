@@ -152,6 +152,7 @@ class Source:
     samples: int = 0
     carry: Carry | None = None
     pending: int = 0
+    last_rank: float = -inf
     convicted: bool = False
     """Its last segment crashed workers, so the next gets no benefit of the doubt."""
     ended: bool = False

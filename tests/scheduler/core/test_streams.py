@@ -46,6 +46,21 @@ def test_six_segments_at_once_run_in_order(rig):
     assert [run.segment for run in rig.told(cmd.RunSegment)] == segments
 
 
+def test_segments_keep_their_order_though_a_later_one_needs_a_head_start():
+    rig = Rig().add(CPU, "cpu", cores=1)
+    segments = [rig.push("a", HEAVY, duration_s) for duration_s in (2, 2, 10)]
+    assert delivered([rig.answer(segment) for segment in segments])
+    assert [run.segment for run in rig.told(cmd.RunSegment)] == segments
+
+
+def test_a_sender_that_waits_for_a_late_reply_keeps_its_booking():
+    rig = Rig().add(CPU, "cpu", cores=1)
+    rig.slowdown["cpu"] = 3
+    for _ in range(5):
+        rig.transcode("a", HEAVY)
+        assert rig.wait(0.4).device("cpu").load > 1
+
+
 def test_a_streams_queue_is_bounded(rig):
     *accepted, last = (rig.push("a") for _ in range(33))
     assert rig.answers[last].refusal is cmd.Refusal.QUEUE_FULL
