@@ -30,6 +30,9 @@ REACH_FRAMES = 3
 WARM_UP_FRAMES = 4
 KEPT_RATES = (22_050, 24_000, 32_000, 44_100, 48_000)
 BITRATES = {"mono": 96_000, "stereo": 160_000, "5.1": 384_000}
+# In PyAV 19 the default coder takes a dozen frames to settle, which is heard at each join, and
+# `twoloop` can spin for ever on narrow-band sound.
+OPTIONS = {"aac_coder": "fast"}
 CODEC_STRING = "mp4a.40.2"
 TAIL_TICKS = TICKS_PER_SECOND * 2 // 5
 JITTER_TICKS = TICKS_PER_SECOND // 100
@@ -53,7 +56,7 @@ def add_stream(muxer: OutputContainer, source: av.AudioStream) -> av.AudioStream
     rate = decoder.sample_rate if decoder.sample_rate in KEPT_RATES else 48_000
     channels = decoder.layout.nb_channels
     layout = "mono" if channels == 1 else "5.1" if channels >= 6 else "stereo"
-    stream = muxer.add_stream("aac", rate, layout=layout, time_base=Fraction(1, rate))
+    stream = muxer.add_stream("aac", rate, OPTIONS, layout=layout, time_base=Fraction(1, rate))
     stream.codec_context.bit_rate = BITRATES[layout] * rate // 48_000
     return stream
 
@@ -69,8 +72,6 @@ def encode(
     ]
     with av.open(io.BytesIO(), "w", "mp4") as holder:  # Muxers take parameters only from a stream.
         stream = add_stream(holder, runs[0].stream)
-        # FFmpeg's newer default coder takes a dozen frames to settle, which is heard at each join.
-        stream.codec_context.options = {"aac_coder": "twoloop"}
         holder.start_encoding()
         rate = stream.codec_context.sample_rate
         start = _sample(inputs[0][0].pts, rate)

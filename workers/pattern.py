@@ -47,7 +47,7 @@ def generate(request: Generate) -> tuple[bytes, ...]:
     rate = ratecontrol.settings(output, None, float(frames / fps))
     cards, segments = pictures(width, height, fps), []
     with av.open(io.BytesIO(), "w", "mp4") as holder:  # Muxers take parameters only from a stream.
-        stream = holder.add_stream("aac", SAMPLE_RATE, {"aac_coder": "fast"}, layout="stereo")
+        stream = holder.add_stream("aac", SAMPLE_RATE, aac.OPTIONS, layout="stereo")
         holder.start_encoding()
         tone = _tone(stream, stamps[0], stamps[-1])
         for first in range(0, frames * request.segments, frames):

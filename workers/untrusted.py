@@ -55,7 +55,7 @@ def _open(file: BinaryIO, quick: bool) -> InputContainer:
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "none"}
     if quick:
         options |= {"codec_whitelist": AUDIO_DECODERS, "skip_estimate_duration_from_pts": "1"}
-    if quick and is_transport:  # Its audio may begin anywhere, and is lost unless seen now.
+    if is_transport:  # Its audio may begin anywhere, and is lost unless seen now.
         options |= {"probesize": str(SEARCH_BYTES), "analyzeduration": str(MAX_SEGMENT_S * 10**6)}
     # PyAV 18 fails on a title that isn't UTF-8 unless told otherwise; 19 has dropped the argument.
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}

@@ -29,6 +29,7 @@ ENCODERS = {
     "av1": ("libsvtav1", {"preset": "12", "svtav1-params": "lp=1"}),
     "mpeg2": ("mpeg2video", {"b": "4M", "sc_threshold": "1000000000"}),
 }
+LOOK_FAR = {"analyzeduration": "60000000"}  # For audio that begins late.
 AUDIO_ENCODERS = {"opus": "libopus", "mp3": "libmp3lame", "pcm": "pcm_s16le"}
 PATCHES = np.array([(63, 102, 240), (173, 42, 26), (32, 240, 118), (200, 128, 128)], np.uint8)
 """Limited-range Y, U and V: red, green, blue and a light grey."""
@@ -231,7 +232,8 @@ def play(data, *, keep_pictures=False):
     """Decodes bytes or a path, and fails on any damage. Join MPEG-TS segments with b"".join."""
     played = Played(None, [], [], set(), [], [], [], False, 0, None, None, [], 0, np.zeros(0))
     sounds = []
-    with av.open(io.BytesIO(data) if isinstance(data, bytes) else str(data)) as source:
+    file = io.BytesIO(data) if isinstance(data, bytes) else str(data)
+    with av.open(file, container_options=LOOK_FAR) as source:
         streams = [*source.streams.video[:1], *source.streams.audio[:1]]
         for stream in streams:
             stream.codec_context.thread_count = 1
