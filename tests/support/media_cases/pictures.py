@@ -1,0 +1,111 @@
+"""Shapes, formats and colours, and changes of them."""
+
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+
+from tests.support import media
+from tests.support.media import clip
+from tests.support.media_cases.table import CASES, Sent, case, single
+
+# Changes of format
+
+FORMATS = {
+    "size": {"size": (640, 360)},
+    "pixel_format": {"pix_fmt": "yuv422p10le"},
+    "codec": {"codec": "hevc"},
+    "codec_and_size": {"codec": "mpeg2", "size": (480, 270)},
+}
+
+
+def _change_between(recipe):
+    recipes = enumerate([{}, recipe, {}])
+    return [Sent(clip(first=15 * n, **r), range(15 * n, 15 * n + 15)) for n, r in recipes]
+
+
+def _change_inside(recipe):
+    data = clip(audio=None) + clip(first=15, audio=None, **recipe) + clip(first=30, audio=None)
+    return [Sent(data, range(45), audio_s=None)]
+
+
+for name, recipe in FORMATS.items():
+    CASES[f"{name}_changes_between_segments"] = partial(_change_between, recipe)
+    CASES[f"{name}_changes_inside_a_segment"] = partial(_change_inside, recipe)
+
+
+@case
+def turns_portrait_inside_a_segment():
+    def check(played):
+        boxes = [None] * 15 + [(86, 0, 82, 144)] * 15
+        played.numbers = list(map(media.read_number, played.pictures, boxes))
+        assert played.numbers == list(range(30))
+        assert max(map(media.patch_error, played.pictures, boxes)) <= 6
+        for plane, black in enumerate((16, 128, 128)):
+            border = media.plane_of(played.pictures[-1], plane)[:, :30].astype(int)
+            assert np.abs(border - black).max() <= 3
+
+    data = clip(audio=None) + clip(first=15, size=(180, 320), audio=None)
+    return [Sent(data, audio_s=None, check=check)]
+
+
+# Shapes
+
+single("portrait", size=(180, 320), expect={"size": (144, 256)})
+single("square", size=(200, 200), expect={"size": (144, 144)})
+single("odd_size", size=(321, 181), pix_fmt="yuv444p", expect={"size": (256, 144)})
+single(
+    "odd_size_420", "webm", codec="vp9", audio="opus", size=(255, 191), expect={"size": (192, 144)}
+)
+single("uneven_blocks", size=(322, 182), expect={"size": (254, 144)})
+single("tiny", size=(64, 32), expect={"size": (256, 128)})
+single("wide_pixels", size=(240, 180), pixel_aspect=Fraction(4, 3))
+single("narrow_pixels", "mp4", pixel_aspect=Fraction(3, 4), expect={"size": (192, 144)})
+single("rotated_90", "mp4", rotation=90, expect={"size": (144, 256)})
+single("rotated_180", "mov", rotation=180)
+single("rotated_270", "mp4", codec="hevc", rotation=270, expect={"size": (144, 256)})
+single("mirrored", "mp4", mirrored=True)
+single("rotated_and_mirrored", "mp4", rotation=90, mirrored=True, expect={"size": (144, 256)})
+
+# Pixel formats, codecs and colour
+
+BT601, BT709, PQ, HLG = (6, 6, 6), (1, 1, 1), (9, 16, 9), (9, 18, 9)
+for name, (container, recipe, colour) in {
+    "bt601": ("ts", {}, BT601),
+    "unusual_matrix": ("ts", {}, (9, 16, 14)),
+    "h264_10_bit": ("ts", {"pix_fmt": "yuv420p10le"}, BT709),
+    "h264_422": ("ts", {"pix_fmt": "yuv422p"}, BT709),
+    "h264_444": ("ts", {"pix_fmt": "yuv444p"}, BT709),
+    "full_range": ("ts", {"full_range": True}, BT709),
+    "full_range_at_the_same_size": ("ts", {"full_range": True, "size": (256, 144)}, BT601),
+    "hevc": ("ts", {"codec": "hevc"}, BT709),
+    "hevc_444": ("mp4", {"codec": "hevc", "pix_fmt": "yuv444p"}, BT709),
+    "hevc_10_bit_full_range": (
+        "mp4",
+        {"codec": "hevc", "pix_fmt": "yuv420p10le", "full_range": True},
+        BT709,
+    ),
+    "vp8": ("webm", {"codec": "vp8", "audio": "opus"}, None),
+    "vp9": ("webm", {"codec": "vp9", "audio": "opus"}, BT709),
+    "av1": ("mp4", {"codec": "av1"}, BT709),
+    "mpeg2": ("ts", {"codec": "mpeg2", "audio": "mp2"}, BT601),
+    "mjpeg": ("mov", {"codec": "mjpeg", "pix_fmt": "yuvj422p", "full_range": True}, None),
+    "hdr_pq": ("ts", {"codec": "hevc", "pix_fmt": "yuv420p10le"}, PQ),
+    "hdr_hlg": ("mov", {"codec": "hevc", "pix_fmt": "yuv420p10le"}, HLG),
+    "hdr_tags_only_in_the_container": ("webm", {"codec": "vp9", "audio": "opus"}, PQ),
+}.items():
+    single(name, container, colour=colour, expect={"colour": colour}, **recipe)
+single("rgb", "mov", codec="png", pix_fmt="rgb24", expect={"colour": (2, 2, 1)})
+
+
+def _is_deinterlaced(played):
+    assert played.numbers == list(range(15))
+    for frame in played.pictures:
+        combed = media.plane_of(frame)[80:140, 200:250].astype(int)
+        assert not frame.interlaced_frame
+        assert np.abs(np.diff(combed, axis=0)).mean() < 10
+
+
+for codec in "h264", "mpeg2":  # At the rendition's size, so that scaling can't hide the comb.
+    expect = {"check": _is_deinterlaced}
+    single(f"interlaced_{codec}", codec=codec, size=(256, 144), interlaced=True, expect=expect)
