@@ -4,7 +4,7 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Self
 
@@ -62,7 +62,7 @@ class Lane:
 
 
 class Lanes:
-    """Encodes on the caller's thread, a picture behind: a GPU scales the next meanwhile.
+    """Encodes on the caller's thread, a frame behind: a GPU scales the next meanwhile.
 
     Leaving the block drains every encoder and releases every picture, even after a failure,
     since a hardware encoder and its buffers go on to the next segment.
@@ -72,7 +72,7 @@ class Lanes:
         self.cpu_s = 0.0
         """Spent on threads other than the caller's."""
         self._lanes = lanes
-        self._held: list[Work | None] = [None] * len(lanes)
+        self._held: Mapping[int, Work] = {}
         self._errors: list[Exception] = []
 
     def __enter__(self) -> Self:
@@ -85,19 +85,19 @@ class Lanes:
         if kind is None:
             self.check()
 
-    def put(self, index: int, work: Work) -> None:
-        earlier, self._held[index] = self._held[index], work
-        if earlier is not None:
-            self._step(self._lanes[index], earlier)
+    def put(self, frame: Mapping[int, Work]) -> None:
+        """Takes one source frame's work, by lane."""
+        earlier, self._held = self._held, frame
+        for index, work in earlier.items():
+            self._step(self._lanes[index], work)
 
     def check(self) -> None:
         if self._errors:
             raise self._errors[0]
 
     def _drain(self) -> None:
-        for lane, work in zip(self._lanes, self._held, strict=True):
-            if work is not None:
-                self._step(lane, work)
+        self.put({})
+        for lane in self._lanes:
             self._step(lane, None)
 
     def _step(self, lane: Lane, work: Work | None) -> None:
@@ -127,8 +127,9 @@ class ThreadedLanes(Lanes):
         for thread in self._threads:
             thread.start()
 
-    def put(self, index: int, work: Work) -> None:
-        self._queues[index].put(work)
+    def put(self, frame: Mapping[int, Work]) -> None:
+        for index, work in frame.items():
+            self._queues[index].put(work)
 
     def _drain(self) -> None:
         for waiting in self._queues:

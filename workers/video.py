@@ -92,8 +92,8 @@ def _deal(
         count += span.live or span.start <= time < span.end
         due = {i: stamps for i, c in enumerate(cadences) if (stamps := c.deal(time, following))}
         if due:
-            for (i, stamps), picture in zip(due.items(), frame.scale(list(due)), strict=True):
-                encoders.put(i, (picture, stamps))
+            pictures = zip(due, frame.scale(list(due)), strict=True)
+            encoders.put({i: (picture, due[i]) for i, picture in pictures})
             encoders.check()
         if following >= span.end and not span.live:
             break
