@@ -1,0 +1,81 @@
+"""Livepeer's 2019 concurrency report again: streams that start together, cold and on warm sessions.
+
+    python benchmarks/performance/concurrency.py CLIP OUT
+
+All the streams send a segment at once, and the next when all have been answered, so that a load
+past real time still has a segment time. A warm stream was declared ahead, which opens its session.
+"""
+
+import argparse
+import asyncio
+
+import pynvml
+import rig
+
+from scheduler.api.fleet import SessionList
+from scheduler.api.streams import StreamView
+from scheduler.bench.load import Load
+from scheduler.bench.score import Row, median_s
+from scheduler.cli.client import Client
+from workers.contract.reel import Reel
+
+MIB = 1 << 20
+OPEN_TIMEOUT_S = 60
+
+
+async def declare(client: Client, load: Load, reel: Reel, ladder: str) -> None:
+    """Returns once each stream's session is open."""
+    source = {"width": reel.source.width, "height": reel.source.height}
+    for name in load.names:
+        terms = {"ladder": ladder, "source": source}
+        await client.call(StreamView, "PUT", f"/v1/streams/{name}", json=terms)
+    async with asyncio.timeout(OPEN_TIMEOUT_S):
+        while True:
+            sessions = (await client.call(SessionList, "GET", "/v1/sessions")).sessions
+            if {s.owner for s in sessions if s.state == "idle"} >= set(load.names):
+                return
+            await asyncio.sleep(0.02)
+
+
+def gpu_memory_bytes(uuid: str) -> int:
+    return int(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(uuid)).used)
+
+
+async def one_run(client: Client, reel: Reel, ladder: str, loads: list[int], results: rig.Results):
+    def add(name: str, rows: list[Row]) -> None:
+        slowest_s = round(max(row.took_s for row in rows), 4)
+        facts = {"series": name, "streams": len(rows), "slowest_s": slowest_s}
+        results.add(
+            f"s: {name}, {len(rows)} streams", median_s(rows), starts=rig.starts(rows), **facts
+        )
+
+    gpu = (await client.devices_started()).devices[0].id
+    async with Load(client, reel, len(loads), ladder) as load:
+        await load.flat_out(0)  # Each worker's first session also pays for the libraries' set-up.
+    for streams in loads:
+        before_bytes = gpu_memory_bytes(gpu)
+        async with Load(client, reel, streams, ladder) as load:
+            add("first segment, cold", await load.flat_out(0))
+        if streams == max(loads):
+            each_mib = (gpu_memory_bytes(gpu) - before_bytes) / streams / MIB
+            results.add("MiB: GPU memory for a stream", each_mib)
+        async with Load(client, reel, streams, ladder) as load:
+            await declare(client, load, reel, ladder)
+            add("first segment, warm", await load.flat_out(0))
+            add("steady segment", await load.flat_out(0))
+
+
+async def main(options: argparse.Namespace) -> None:
+    results = rig.Results(options.out)
+    reel = rig.reel(options.clip, 80)
+    pynvml.nvmlInit()
+    for _ in range(options.runs):
+        async with rig.daemon(options.devices, "--policy", "variants:OwnSessions") as client:
+            await one_run(client, reel, options.ladder, options.streams, results)
+    results.print_medians()
+
+
+if __name__ == "__main__":
+    parser = rig.parser(__doc__)
+    parser.add_argument("--streams", type=int, nargs="+", default=[1, 2, 4, 8, 16, 32])
+    asyncio.run(main(parser.parse_args()))

@@ -1,0 +1,74 @@
+"""Reply times: one stream alone, and a crowd that starts on spares.
+
+    python benchmarks/performance/latency.py CLIP OUT
+
+With `--devices cpu` there is no crowd. The controller's share is the time of the whole exchange
+less the worker's own: upload, probe, scheduling, both crossings of the link, and the reply.
+"""
+
+import argparse
+import asyncio
+import statistics
+from functools import partial
+from timeit import timeit
+
+import rig
+from concurrency import declare
+
+from scheduler.bench.load import Load
+from scheduler.bench.score import median_s
+from scheduler.cli.client import Client
+from workers.contract.reel import Reel
+from workers.probe import probe
+
+SETTLING_SEGMENTS = 2
+LONE_SEGMENTS = 8
+PAUSE_S = 0.1
+CROWD_SEGMENTS = 2
+
+
+async def alone(client: Client, reel: Reel, ladder: str, results: rig.Results) -> None:
+    rows = []
+    async with Load(client, reel, 1, ladder) as load:
+        for _ in range(SETTLING_SEGMENTS + LONE_SEGMENTS):
+            rows += await load.flat_out(0)
+            await asyncio.sleep(PAUSE_S)
+    rows = rows[SETTLING_SEGMENTS:]
+    results.add("s: a warm segment, alone", median_s(rows), starts=rig.starts(rows))
+    added_s = statistics.median(row.took_s - row.transcode_s for row in rows)
+    results.add("ms: the controller's share", added_s * 1000)
+
+
+def probe_alone(reel: Reel, results: rig.Results) -> None:
+    times_s = [timeit(partial(probe, segment.data), number=1) for segment in reel.segments]
+    results.add("ms: a probe, in this process", statistics.median(times_s) * 1000)
+
+
+async def crowd(load: Load, results: rig.Results) -> None:
+    async with load:
+        first = await load.flat_out(0)
+        later = [row for _ in range(CROWD_SEGMENTS) for row in await load.flat_out(0)]
+    for name, rows in ("first segment", first), ("later segments", later):
+        results.add(f"s: the crowd's {name}", median_s(rows), starts=rig.starts(rows))
+
+
+async def main(options: argparse.Namespace) -> None:
+    results = rig.Results(options.out)
+    reel = rig.reel(options.clip, 40)
+    async with rig.daemon(options.devices, "--policy", "variants:AdmitAll") as client:
+        for _ in range(options.runs):
+            await alone(client, reel, options.ladder, results)
+            probe_alone(reel, results)
+        if options.devices != "cpu":
+            async with Load(client, reel, options.crowd, options.ladder) as earlier:
+                await declare(client, earlier, reel, options.ladder)
+                await earlier.flat_out(0)  # Its sessions become the spares.
+            for _ in range(options.runs):
+                await crowd(Load(client, reel, options.crowd, options.ladder), results)
+    results.print_medians()
+
+
+if __name__ == "__main__":
+    parser = rig.parser(__doc__)
+    parser.add_argument("--crowd", type=int, default=12, help="streams that start together")
+    asyncio.run(main(parser.parse_args()))

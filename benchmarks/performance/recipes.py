@@ -1,0 +1,67 @@
+"""The x264 settings that warmlane settles on, read from its output, for the others to use too."""
+
+import re
+import statistics
+from dataclasses import dataclass
+
+from aiohttp import BodyPartReader, MultipartReader
+
+from scheduler.cli.client import Client
+from workers import demux, probe, ratecontrol
+from workers.contract.reel import Reel
+
+SETTLING_SEGMENTS = 4
+KEPT_SEGMENTS = 4
+
+
+@dataclass(frozen=True)
+class Recipe:
+    width: int
+    height: int
+    keyint: int
+    crf: float
+    maxrate_kbps: int
+    bufsize_kbit: int
+
+    def x264_options(self) -> dict[str, str]:
+        """By the names that FFmpeg's command and PyAV share."""
+        params = f"keyint={self.keyint}:scenecut=0"
+        params += f":vbv-maxrate={self.maxrate_kbps}:vbv-bufsize={self.bufsize_kbit}"
+        return {"preset": "veryfast", "crf": f"{self.crf:.2f}", "x264-params": params}
+
+
+async def settled_renditions(client: Client, reel: Reel, ladder: str) -> list[list[bytes]]:
+    """Each rendition's segments, from when its rate control has settled."""
+    replies = []
+    for seq, segment in enumerate(reel.segments[: SETTLING_SEGMENTS + KEPT_SEGMENTS]):
+        options = {"params": {"ladder": ladder}, "headers": {"Accept": "multipart/mixed"}}
+        path = f"/live/settling/{seq}.ts"
+        async with client.request("PUT", path, data=segment.data, **options) as reply:
+            parts = MultipartReader(reply.headers, reply.content)
+            replies.append(
+                [bytes(await p.read()) async for p in parts if isinstance(p, BodyPartReader)]
+            )
+    async with client.request("DELETE", "/v1/streams/settling"):
+        return [list(rendition) for rendition in zip(*replies[SETTLING_SEGMENTS:], strict=True)]
+
+
+def recipe_of(segments: list[bytes]) -> Recipe:
+    """x264 writes its options into each segment's first frame."""
+    probed = probe.probe(segments[0])
+    assert probed.source is not None
+    options = [_x264_options(segment) for segment in segments]
+    bufsize_kbit = int(options[0][b"vbv_bufsize"])
+    return Recipe(
+        probed.source.width,
+        probed.source.height,
+        keyint=probed.frames,
+        crf=round(statistics.mean(float(each[b"crf"]) for each in options), 2),
+        maxrate_kbps=round(bufsize_kbit / ratecontrol.BUFFER_S * ratecontrol.MAX_RATE),
+        bufsize_kbit=bufsize_kbit,
+    )
+
+
+def _x264_options(segment: bytes) -> dict[bytes, bytes]:
+    with demux.read(segment) as parsed:
+        text = bytes(parsed.video[0].packets[0]).partition(b" - options:")[2].partition(b"\0")[0]
+    return dict(re.findall(rb" (\w+)=(\S+)", text))

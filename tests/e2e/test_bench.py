@@ -1,0 +1,125 @@
+import csv
+import json
+import os
+import signal
+from asyncio import get_running_loop
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from scheduler.bench.clip import cut
+from scheduler.bench.load import Load
+from scheduler.cli.bench import bench
+from scheduler.cli.client import Client
+from scheduler.errors import UserError
+from tests.support import media
+from tests.support.daemon import run_cli
+
+LADDER = '[{"width": 64, "height": 36}]'
+SMALL = ("--ladder", LADDER, "--segment-seconds", "0.5")
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bench") / "my clip.mp4"
+    path.write_bytes(media.clip("mp4", frames=10, fps=10, gop=5, size=(128, 72)))
+    return path
+
+
+@pytest.fixture
+def limit_streams(daemon):
+    (device,) = daemon.devices()
+
+    def limit(streams):
+        change = {"stream_limit": streams}
+        daemon.request("PATCH", f"/v1/devices/{device['id']}", json_body=change).ok()
+
+    yield limit
+    limit(None)
+
+
+def run_here(*args):
+    app, before = typer.Typer(), signal.getsignal(signal.SIGTERM)
+    app.command()(bench)
+    try:
+        return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def test_a_live_load_gives_a_row_for_each_segment_and_leaves_no_stream(daemon, clip, tmp_path):
+    flags = ("--streams", 2, "--seconds", 1.5, "--csv", tmp_path / "rows.csv", "--json")
+
+    done = run_cli("bench", clip, "--server", daemon.url, *SMALL, *flags)
+
+    assert done.returncode == 0, done.stderr
+    (result,) = json.loads(done.stdout)["results"]
+    assert (result["streams"], result["segments"], result["failed"]) == (2, 6, 0)
+    with (tmp_path / "rows.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert sorted(float(row["due_s"]) for row in rows) == [0, 0.25, 0.5, 0.75, 1, 1.25]
+    assert result["on_time"] == sum(row["outcome"] == "on time" for row in rows) / 6
+    first = min(rows, key=lambda row: float(row["due_s"]))
+    assert int(first["reply_bytes"]) > 1000
+    assert float(first["took_s"]) > float(first["transcode_s"]) > 0
+    assert not daemon.get("/v1/streams").json()["streams"]
+
+
+def test_a_search_counts_a_refused_stream_as_missed(daemon, clip, limit_streams, tmp_path):
+    limit_streams(1)
+    flags = ("--segment-seconds", 3, "--seconds", 1, "--together", "--plot", tmp_path / "plot.svg")
+
+    done = run_here(clip, "--server", daemon.url, "--ladder", LADDER, *flags)
+
+    assert "Most streams that stay 99% on time: 1" in done.stdout
+    assert "2 streams: 50.0% on time" in done.stderr
+    assert "refused: " in done.stderr
+    assert "Offered segments on time" in (tmp_path / "plot.svg").read_text()
+
+
+def test_flat_out_reports_throughput(daemon, clip):
+    flags = ("--streams", 1, "--flat-out", "--seconds", 0.5, "--json")
+
+    done = run_here(clip, "--server", daemon.url, *SMALL, *flags)
+
+    (result,) = json.loads(done.stdout)["results"]
+    assert result["segments"] >= 1
+    assert result["source_fps"] > 0
+
+
+async def test_live_sending_goes_on_while_replies_are_held_up(daemon, clip):
+    reel = await cut(clip, 0.5, 2)
+    os.kill(daemon.process.pid, signal.SIGSTOP)
+    resume = get_running_loop().call_later(1.3, os.kill, daemon.process.pid, signal.SIGCONT)
+    try:
+        async with Client(daemon.url) as client, Load(client, reel, 1, LADDER) as load:
+            rows = sorted(await load.live(1.5), key=lambda row: row.seq)
+    finally:
+        resume.cancel()
+        os.kill(daemon.process.pid, signal.SIGCONT)
+
+    assert [row.due_s for row in rows] == [0, 0.5, 1]
+    assert [row.outcome for row in rows[:2]] == ["late", "late"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--flat-out"], "--flat-out needs --streams"),
+        (["--seconds", "nan"], "--seconds must be"),
+        (["--segment-seconds", "0"], "--segment-seconds must be"),
+        (["--ladder", "702p"], "the nearest is '720p'"),
+        (["--plot", "plot.doc"], "must end in"),
+        (["--csv", "CLIP"], "would overwrite the clip"),
+        (["--server", "SERVER", "--csv", "/"], "can't write /"),
+    ],
+)
+def test_a_mistake_is_named(daemon, clip, flags, cause):
+    with pytest.raises(UserError, match=cause):
+        run_here(clip, *({"CLIP": clip, "SERVER": daemon.url}.get(flag, flag) for flag in flags))
+
+
+def test_a_missing_clip_is_named(tmp_path):
+    with pytest.raises(UserError, match=r"gone\.mp4: no such file"):
+        run_here(tmp_path / "gone.mp4")
