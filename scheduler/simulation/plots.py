@@ -18,6 +18,7 @@ FORMATS = (".png", ".svg", ".pdf")
 LINE_STYLES = ("-", "--", ":", "-.")
 WIDTH_IN, CURVES_IN, TIMELINE_IN = 12.0, 3.8, 1.15
 TIMELINE_COLUMNS = 300
+SHORTEST_COLUMN_S = 4
 MOST_GPU_LABELS = 8
 
 
@@ -96,7 +97,8 @@ def _timelines(figure: SubFigure, results: Sequence[Result]) -> None:
         busy = np.array([np.maximum(line.decode, line.encode) for line in timelines.values()])
         seconds = busy.shape[1]
         # Segments come in bursts, which single seconds would show as stripes.
-        spans = np.array_split(busy, min(TIMELINE_COLUMNS, max(seconds // 4, 1)), axis=1)
+        columns = min(TIMELINE_COLUMNS, max(seconds // SHORTEST_COLUMN_S, 1))
+        spans = np.split(busy, np.arange(1, columns) * seconds // columns, axis=1)
         image = axes.imshow(
             np.transpose([span.mean(axis=1) for span in spans]),
             extent=(0, seconds, len(busy) - 0.5, -0.5),
