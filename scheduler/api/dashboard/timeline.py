@@ -1,6 +1,7 @@
 """The timeline as the page reads it. Times are on the daemon's own clock, which `now` gives."""
 
 import os
+import time
 from typing import Self
 
 from pydantic import BaseModel, Field
@@ -43,6 +44,7 @@ class RunView(PassageView):
 class TimelineView(BaseModel):
     boot: str = Field(description="Changes when the daemon restarts, and with it the numbers.")
     now: float
+    unix_offset_s: float = Field(description="Add it to a time here to get Unix time.")
     runs: list[RunView]
     running: list[PassageView]
     late: list[RunView] = Field(description="The latest late ones, however long ago.")
@@ -55,6 +57,7 @@ class TimelineView(BaseModel):
         return cls(
             boot=BOOT,
             now=now,
+            unix_offset_s=time.time() - now,
             runs=[_run_view(run) for run in timeline.runs(after=after, since=now - WINDOW_S)],
             running=[PassageView.of(passage) for passage in timeline.running()],
             late=[_run_view(run) for run in timeline.late],

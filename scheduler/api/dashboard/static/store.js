@@ -78,12 +78,13 @@ async function loadJobs() {
   return { jobs: [...byId.values()].slice(0, SHOWN_JOBS), jobCounts: newest.counts };
 }
 
-/** Newest first. For a segment, those up to its own: one of them put it where it ran. */
+/** Newest first. For a segment, those up to its end: one of them put it where it ran. */
 async function loadDecisions() {
   const { run, ...owner } = state.selected ?? {};
   const limit = run ? DECISIONS_SEARCHED : SHOWN_DECISIONS;
   const { decisions } = await get("v1/decisions", { ...owner, routine: false, limit });
-  const relevant = decisions.filter(({ seq }) => !run || seq === null || seq <= Number(run.seq));
+  const untilMs = run ? 1000 * (run.ended_at + state.timeline.unix_offset_s) : Infinity;
+  const relevant = decisions.filter(({ at }) => Date.parse(at) <= untilMs);
   return relevant.slice(-SHOWN_DECISIONS).reverse();
 }
 
