@@ -23,6 +23,8 @@ class Fleet:
     known_devices: dict[str, Device] = field(default_factory=dict)
     devices: list[Device] = field(default_factory=list)
     """Those that are serving and have a worker."""
+    orders: dict[str, tuple[bool, int | None]] = field(default_factory=dict)
+    """The operator's drain and stream limit by device, which outlast its host's absence."""
     workers: dict[int, Worker] = field(default_factory=dict)
     sessions: dict[int, Session] = field(default_factory=dict)
     known_streams: dict[str, Stream] = field(default_factory=dict)

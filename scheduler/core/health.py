@@ -38,6 +38,7 @@ def on_found(fleet: Fleet, event: events.DeviceFound) -> None:
     device = Device(
         event.device, host, event.workers, event.memory_bytes, event.cores, event.learned or {}
     )
+    device.draining, device.stream_limit = fleet.orders.get(device.id, (False, None))
     fleet.known_devices[device.id] = device
     host.devices.append(device)
     fleet.commands.append(ProveDevice(device.id))
@@ -62,6 +63,7 @@ def on_failed(fleet: Fleet, event: events.DeviceFailed) -> None:
 def on_configured(fleet: Fleet, event: events.DeviceConfigured) -> None:
     if device := fleet.known_devices.get(event.device):
         device.draining, device.stream_limit = event.draining, event.stream_limit
+        fleet.orders[device.id] = event.draining, event.stream_limit
         fleet.refresh_devices()
 
 

@@ -161,3 +161,11 @@ def test_when_a_host_leaves_its_segments_are_placed_again_at_once():
     assert {stream.device for stream in rig.core.streams()} == {"b"}
     assert on_time([rig.answer(segment) for segment in segments])
     assert [device.id for device in rig.core.devices()] == ["b"]
+
+
+def test_a_drain_and_a_limit_outlast_their_hosts_absence():
+    rig = Rig().add(CPU, "cpu")
+    rig.tell(ev.DeviceConfigured("cpu", draining=True, stream_limit=3))
+    rig.remove_host("host")
+    device = rig.add(CPU, "cpu").device("cpu")
+    assert (device.state, device.stream_limit) == ("draining", 3)
