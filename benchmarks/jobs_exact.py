@@ -17,16 +17,22 @@ from tests.support import jobs, media
 from tests.support.daemon import Daemon
 
 FPS = Fraction(30000, 1001)
-SEARCH_S = 0.1
+SEARCH_S = 0.25
+
+
+def sweep(seconds: np.ndarray) -> np.ndarray:
+    """Rises from 300 to 3000 Hz in each second. Unlike steady tones, it matches at one lag only."""
+    within = seconds % 1
+    return 0.3 * np.sin(2 * np.pi * (300 * within + 1350 * within**2))
 
 
 def sources(frames: int) -> Iterator[tuple[str, bytes]]:
     recipe = {"frames": frames, "fps": FPS, "gop": 60, "size": (128, 72), "start_s": 1}
+    yield "webm", media.clip("webm", codec="vp9", audio="opus", layout="mono", **recipe)
     mp4 = media.clip("mp4", sample_rate=44_100, layout="mono", **recipe)
     yield "mp4", mp4
     for container in "mov", "mkv", "flv", "ts":
         yield container, media.remux(mp4, container)
-    yield "webm", media.clip("webm", codec="vp9", audio="opus", layout="mono", **recipe)
 
 
 def sound_lag_s(out: media.Played) -> float:
@@ -36,7 +42,7 @@ def sound_lag_s(out: media.Played) -> float:
     heard = out.sound[first : first + rate]
     shift_s = out.pts[-1] / media.TICKS - (1 + out.numbers[-1] / float(FPS))
     seconds = out.sound_start_s + np.arange(first - reach, first + rate + reach) / rate
-    return (reach - np.correlate(media.tone(seconds - shift_s), heard).argmax()) / rate
+    return (reach - np.correlate(sweep(seconds - shift_s), heard).argmax()) / rate
 
 
 def main() -> None:
@@ -44,6 +50,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--devices", default="cpu:2")
     args = parser.parse_args()
+    media.tone = sweep
     frames, passed = round(args.minutes * 60 * FPS), True
     with tempfile.TemporaryDirectory() as tmp, Daemon(tmp, "--devices", args.devices) as daemon:
         for container, data in sources(frames):

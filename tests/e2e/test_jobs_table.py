@@ -23,6 +23,7 @@ AS_A_FILE = {
         "audio_s": 4.5,
     },
     "starts_before_its_first_keyframe": {"dropped": "11 video frames"},
+    "audio_begins_late_in_a_long_segment": {"audio_s": 10},  # Silence comes first.
 }
 
 
