@@ -18,6 +18,7 @@ class Fleet:
     """The record behind `policies.view.Fleet`."""
 
     policy: Policy
+    queue_limit: int
     now: float = 0.0
     hosts: dict[str, Host] = field(default_factory=dict)
     known_devices: dict[str, Device] = field(default_factory=dict)

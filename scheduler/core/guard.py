@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from math import isfinite
 
 from policies import cost, gaps, view
+from policies.base import Policy
 from policies.decisions import Chore, Open, Placement, Refuse, Run, Weighed
 from policies.least_sessions import LeastSessions
 from scheduler.core.fleet import Fleet
@@ -16,6 +17,11 @@ MOST_CHORES = 10_000
 
 class Nonsense(Exception):
     """An answer that can't be carried out."""
+
+
+def queue_limit(policy: Policy) -> int:
+    limit = policy.queue_limit
+    return limit if isinstance(limit, int) and limit > 0 else Policy.queue_limit
 
 
 def place(fleet: Fleet, segment: Segment, stream: Stream) -> Placement:

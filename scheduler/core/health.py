@@ -14,6 +14,8 @@ FORGIVEN_AFTER_S = 300.0
 """A failure this long after the one before is no part of a streak."""
 HUNG_AFTER_S = 20.0
 HUNG_AFTER_PREDICTIONS = 10
+YIELD_S = 100.0
+"""A chunk runs at low priority, so it may also stand aside for other programs."""
 START_LIMIT_S = 120.0
 
 
@@ -113,7 +115,7 @@ def _find_hang(device: Device, now: float) -> tuple[Worker, str, dict[Segment, f
     for segment in device.running:
         # On the device's own clock, so that a crowd of neighbours isn't mistaken for a hang.
         run_s = device.clock_s - segment.started_clock_s
-        if run_s > HUNG_AFTER_S and run_s > _patience_s(_predicted_s(segment)):
+        if run_s > _patience_s(_predicted_s(segment)) + (0 if segment.session.live else YIELD_S):
             return (
                 segment.session.worker,
                 f"a segment hung for {run_s:.0f} s",

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from heapq import merge
-from itertools import count
+from itertools import count, islice
 from math import inf
 
 from policies.decisions import Weighed
@@ -43,14 +43,17 @@ class Journal:
         serial = next(self._serials)
         ring.append((serial, at, name, is_job, seq, action, device, number, reason, weighed))
 
-    def read(self, stream: str | None, job: str | None) -> list[reports.DecisionReport]:
-        entries = merge(self._routine, self._notable)
-        return [
-            _report(entry)
-            for entry in entries
+    def read(
+        self, stream: str | None, job: str | None, routine: bool, limit: int | None
+    ) -> list[reports.DecisionReport]:
+        rings = (self._routine, self._notable) if routine else (self._notable,)
+        newest_first = (
+            entry
+            for entry in merge(*map(reversed, rings), reverse=True)
             if (stream is None or entry[2:4] == (stream, False))
             and (job is None or entry[2:4] == (job, True))
-        ]
+        )
+        return [_report(entry) for entry in islice(newest_first, limit)][::-1]
 
 
 def _best_first(weighed: Weighed) -> tuple[bool, float]:

@@ -9,6 +9,7 @@ from scheduler.core import (
     events,
     faults,
     files,
+    guard,
     health,
     invariants,
     learned,
@@ -49,7 +50,7 @@ HANDLERS: dict[type, Callable[[Fleet, Any], None]] = {
 
 class Core:
     def __init__(self, policy: Policy) -> None:
-        self._fleet = Fleet(policy)
+        self._fleet = Fleet(policy, guard.queue_limit(policy))
         self._wake_at = inf
 
     def handle(self, event: events.Event, now: float) -> list[Command]:
@@ -85,6 +86,13 @@ class Core:
         stream = self._fleet.known_streams.get(name)
         return reporting.stream_report(stream, self._fleet.now) if stream else None
 
-    def decisions(self, stream: str | None = None, job: str | None = None) -> list[DecisionReport]:
-        """The latest, oldest first."""
-        return self._fleet.journal.read(stream, job)
+    def decisions(
+        self,
+        stream: str | None = None,
+        job: str | None = None,
+        *,
+        routine: bool = True,
+        limit: int | None = None,
+    ) -> list[DecisionReport]:
+        """The latest, oldest first. A routine one is a run that involved no choice."""
+        return self._fleet.journal.read(stream, job, routine, limit)

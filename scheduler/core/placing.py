@@ -16,18 +16,15 @@ NO_BUDGET = "no memory or NVENC session is free"
 def place(fleet: Fleet, segment: Segment, stream: Stream) -> None:
     """Puts a live segment on a session, parks it or rejects it."""
     if not fleet.devices or (stream.admitted and not stream.home and _recovering(fleet)):
-        return _park(fleet, segment, stream, "no device is ready for work")
-    if stream.refused_until > fleet.now:
-        return _place_leftover(fleet, segment, stream)
-    decision = guard.place(fleet, segment, stream)
-    if isinstance(decision, Refuse):
-        refuse(fleet, stream, segment.seq, decision)
-        return fleet.reject(segment, Refusal.NO_CAPACITY, decision.reason, decision.retry_after_s)
-    session = session_for(fleet, decision)
-    if session is None:
-        return _park(fleet, segment, stream, NO_BUDGET)
-    route = seat(fleet, segment, stream, session, decision)
-    return running.enqueue(fleet, segment, session, route)
+        _park(fleet, segment, stream, "no device is ready for work")
+    elif stream.refused_until > fleet.now:
+        _place_leftover(fleet, segment, stream)
+    elif isinstance(decision := guard.place(fleet, segment, stream), Refuse):
+        _turn_away(fleet, segment, stream, decision)
+    elif session := session_for(fleet, decision):
+        running.enqueue(fleet, segment, session, seat(fleet, segment, stream, session, decision))
+    else:
+        _park(fleet, segment, stream, NO_BUDGET)
 
 
 def place_parked(fleet: Fleet) -> None:
@@ -88,6 +85,11 @@ def refuse(fleet: Fleet, stream: Stream, seq: int | None, refusal: Refuse) -> No
     fleet.journal.note(fleet.now, "refuse", refusal.reason, stream, seq, None, refusal.weighed)
 
 
+def _turn_away(fleet: Fleet, segment: Segment, stream: Stream, refusal: Refuse) -> None:
+    refuse(fleet, stream, segment.seq, refusal)
+    fleet.reject(segment, Refusal.NO_CAPACITY, refusal.reason, refusal.retry_after_s)
+
+
 def _place_leftover(fleet: Fleet, segment: Segment, stream: Stream) -> None:
     """A segment that was accepted before its stream was shed borrows any session that fits."""
     for device in fleet.devices:
@@ -96,8 +98,9 @@ def _place_leftover(fleet: Fleet, segment: Segment, stream: Stream) -> None:
                 session = min(route.sessions, key=lambda session: session.pending)
                 decision = Run(session, "accepted before its stream was turned away")
                 note_placement(fleet, segment, session, decision, warm=session.stream is stream)
-                return running.enqueue(fleet, segment, session, route)
-    return _park(fleet, segment, stream, stream.refusal)
+                running.enqueue(fleet, segment, session, route)
+                return
+    _park(fleet, segment, stream, stream.refusal)
 
 
 def _park(fleet: Fleet, segment: Segment, stream: Stream, why: str) -> None:
@@ -106,8 +109,7 @@ def _park(fleet: Fleet, segment: Segment, stream: Stream, why: str) -> None:
     if hopeful and fleet.now - max(segment.arrived_at, segment.failed_at) < PATIENCE_S:
         fleet.parked.append(segment)
     else:
-        refuse(fleet, stream, segment.seq, Refuse(why, retry_after_s=RETRY_AFTER_S))
-        fleet.reject(segment, Refusal.NO_CAPACITY, why, RETRY_AFTER_S)
+        _turn_away(fleet, segment, stream, Refuse(why, retry_after_s=RETRY_AFTER_S))
 
 
 def _room_is_coming(fleet: Fleet) -> bool:

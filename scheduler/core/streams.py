@@ -36,7 +36,7 @@ def on_segment(fleet: Fleet, event: SegmentArrived) -> None:
     if stream.refused_until > now:
         wait_s = stream.refused_until - now
         fleet.commands.append(Reject(event.segment, Refusal.NO_CAPACITY, stream.refusal, wait_s))
-    elif stream.pending >= fleet.policy.queue_limit:
+    elif stream.pending >= fleet.queue_limit:
         detail = f"the stream already has {stream.pending} segments waiting"
         fleet.journal.note(now, "refuse", detail, stream, event.seq)
         fleet.commands.append(Reject(event.segment, Refusal.QUEUE_FULL, detail, duration_s))

@@ -85,3 +85,10 @@ def test_drains_and_limits_hold_whatever_the_policy_says():
     assert [rig.transcode(name).device for name in names(2)] == ["a", "b"]
     rig.tell(ev.DeviceConfigured("a", draining=True, stream_limit=None))
     assert rig.transcode("later").device == "b"
+
+
+@pytest.mark.parametrize("limit", [None, 0, "4"])
+def test_a_queue_limit_that_is_no_count_gives_way_to_the_default(limit):
+    policy = Plain()
+    policy.queue_limit = limit
+    assert delivered([Rig(policy).add(CPU, "cpu").transcode("a")])

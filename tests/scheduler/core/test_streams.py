@@ -134,3 +134,9 @@ def test_decisions_say_why_each_device_lost():
     assert weighed["a"].reason not in ("", "chosen") and weighed["a"].score_s > 0
     assert (weighed["c"].reason, weighed["c"].score_s) == ("draining", None)
     assert rig.core.decisions(job="second") == []
+
+
+def test_decisions_can_be_limited_to_the_latest_or_the_notable(rig):
+    rig.play(["a"], 4)
+    assert [decision.seq for decision in rig.core.decisions(stream="a", limit=2)] == [2, 3]
+    assert [decision.action for decision in rig.core.decisions("a", routine=False)] == ["open"]
