@@ -135,13 +135,11 @@ async def list_sessions(request: web.Request) -> SessionList:
 @routes.add("GET", "/v1/decisions")
 async def list_decisions(request: web.Request, query: DecisionQuery) -> DecisionList:
     """List recent decisions with their reasons, newest last."""
-    reports = request.app[FLEET].core.decisions(stream=query.stream, job=query.job)
-    if not query.routine:
-        reports = [report for report in reports if report.action != "run" or report.weighed]
+    reports = request.app[FLEET].core.decisions(**query.model_dump())
     return DecisionList(
         decisions=[
             DecisionView.model_validate(asdict(report) | {"at": wall_time(report.at)})
-            for report in reports[-query.limit :]
+            for report in reports
         ]
     )
 
