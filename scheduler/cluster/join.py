@@ -1,9 +1,11 @@
 """The daemon's way into a cluster. Ray is imported only once it is taken."""
 
+import os
 import re
 from contextlib import AbstractAsyncContextManager
 from importlib.util import find_spec
 
+from scheduler.cluster import environment
 from scheduler.errors import UserError
 from scheduler.runtime.crew import Crew
 from scheduler.settings import Settings
@@ -16,6 +18,7 @@ def joined(settings: Settings, crew: Crew) -> AbstractAsyncContextManager[None]:
     if find_spec("ray") is None:
         raise UserError("--ray needs Ray: run `pip install '.[ray]'` in warmlane's source folder")
 
+    os.environ.update(environment.CONTROLLER)
     from scheduler.cluster.membership import following
 
     return following(settings, crew)

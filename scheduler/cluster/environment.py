@@ -1,0 +1,15 @@
+"""The variables that fit Ray to our use. It reads them as it loads, so they are set first."""
+
+MOST_DIRECT_BYTES = 32 << 20
+
+# By default all that is over 100 KB takes the long way, through both nodes' object stores.
+_DIRECT = {
+    "RAY_max_direct_call_object_size": str(MOST_DIRECT_BYTES),
+    "RAY_task_rpc_inlined_bytes_limit": str(MOST_DIRECT_BYTES),
+}
+
+# Ray's handler would turn SIGTERM, on which we drain, into an abort.
+CONTROLLER = _DIRECT | {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
+
+# uvloop, which Ray prefers wherever it is installed, can't start a process in a group of its own.
+RELAY = _DIRECT | {"RAY_USE_UVLOOP": "0"}

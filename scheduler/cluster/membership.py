@@ -1,0 +1,134 @@
+"""Keeps a host in the fleet for each of the cluster's nodes, as they join, leave and die."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+from ray.exceptions import RayError, RayTaskError
+
+from scheduler.cluster.host import RayHost
+from scheduler.cluster.nodes import Node, connected, living_nodes, relay_on
+from scheduler.cluster.relay import Survey
+from scheduler.errors import UserError
+from scheduler.runtime.crew import Crew
+from scheduler.runtime.tasks import Tasks
+from scheduler.settings import Settings
+
+log = logging.getLogger(__name__)
+
+POLL_S = 1
+FIRST_HOST_S = 20
+"""How long start-up waits for a host, so that stored streams don't meet an empty fleet."""
+SLOW_START_S = 20
+FIRST_BACK_OFF_S = 1
+LONGEST_BACK_OFF_S = 60
+
+
+@asynccontextmanager
+async def following(settings: Settings, crew: Crew) -> AsyncIterator[None]:
+    assert settings.ray
+    async with connected(settings.ray), aclosing(Membership(settings, crew)) as membership:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(membership.staffed.wait(), FIRST_HOST_S)
+        yield
+
+
+class Membership:
+    def __init__(self, settings: Settings, crew: Crew) -> None:
+        self.staffed = asyncio.Event()
+        """Set once there is a host, or no node to wait for."""
+        self._settings = settings
+        self._crew = crew
+        self._keepers: dict[str, asyncio.Task[None]] = {}
+        self._tasks = Tasks()
+        self._tasks.start(self._follow())
+
+    async def aclose(self) -> None:
+        await self._tasks.close()
+
+    async def _follow(self) -> None:
+        while True:
+            try:
+                self._reconcile(await living_nodes())
+            except RayError as error:  # Work goes on meanwhile: none of it passes the head.
+                log.warning("Ray's head doesn't list the nodes: %s", _gist(error))
+            await asyncio.sleep(POLL_S)
+
+    def _reconcile(self, nodes: list[Node]) -> None:
+        wanted = {node.id: share for node in nodes if (share := self._share_of(node))}
+        for gone in self._keepers.keys() - wanted.keys():
+            self._keepers.pop(gone).cancel()
+        for node in wanted.values():
+            if node.id not in self._keepers:
+                self._keepers[node.id] = self._tasks.start(self._keep(node))
+        if not (wanted or self.staffed.is_set()):
+            log.warning("the cluster has no node for warmlane yet")
+            self.staffed.set()
+
+    def _share_of(self, node: Node) -> Node | None:
+        """What we reserve of it, if anything."""
+        settings = self._settings
+        if not node.cores or (settings.ray_label and settings.ray_label not in node.labels):
+            return None
+        return replace(
+            node,
+            cores=min(node.cores, settings.cores or node.cores),
+            gpus=node.gpus if settings.devices[0].lower() == "auto" else 0,
+        )
+
+    async def _keep(self, node: Node) -> None:
+        """For as long as Ray lists the node. Each relay is a new start, with new workers."""
+        back_off_s = FIRST_BACK_OFF_S
+        while True:
+            try:
+                async with relay_on(node) as relay:
+                    survey = await self._survey(node, relay)
+                    await self._serve(RayHost(self._name_for(node), relay, survey))
+                back_off_s = FIRST_BACK_OFF_S
+            except (RayError, UserError) as error:
+                log.warning("can't use node %s: %s", node.name, _gist(error))
+                back_off_s = min(2 * back_off_s, LONGEST_BACK_OFF_S)
+            await asyncio.sleep(back_off_s)
+
+    async def _survey(self, node: Node, relay: Any) -> Survey:
+        # Never `auto` on the node, which would take GPUs that Ray has not reserved.
+        picks = [pick.lower().replace("auto", "cpu") for pick in self._settings.devices]
+        waiting = "node %s is slow to join: it may be frozen, or other Ray work may hold it"
+        hint = asyncio.get_running_loop().call_later(SLOW_START_S, log.warning, waiting, node.name)
+        try:
+            survey: Survey = await relay.survey.remote(version("warmlane"), picks, node.cores)
+        finally:
+            hint.cancel()
+        for device in survey.devices:
+            if member := self._crew.members.get(device.id):
+                raise UserError(f"{device.id} is already a device of host {member.host.name}")
+        return survey
+
+    def _name_for(self, node: Node) -> str:
+        taken = any(member.host.name == node.name for member in self._crew.members.values())
+        return f"{node.name}-{node.id[:8]}" if taken else node.name
+
+    async def _serve(self, host: RayHost) -> None:
+        log.info("host %s joined", host.name)
+        self._crew.add(host)
+        self.staffed.set()
+        try:
+            log.warning("lost host %s: %s", host.name, await asyncio.shield(host.lost))
+        finally:
+            host.lose(
+                "it left the cluster"
+            )  # First, so that closing its workers waits for nothing.
+            try:
+                await self._crew.remove(host)
+            finally:
+                await host.close()
+
+
+def _gist(error: BaseException) -> str:
+    """Ray's errors carry whole tracebacks, with the cause at the end."""
+    cause = error.cause if isinstance(error, RayTaskError) else error
+    return str(cause).strip().rpartition("\n")[2]

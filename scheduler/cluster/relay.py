@@ -1,0 +1,89 @@
+"""The actor that runs on each node: an ordinary `LocalHost`, with its calls passed on by Ray."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import TypeVar
+
+import ray
+
+from scheduler.core.events import Telemetry
+from scheduler.errors import UserError
+from scheduler.runtime.host import Device, Ending
+from scheduler.runtime.local import LocalHost
+from scheduler.runtime.process import Process
+from workers.contract.wire import Envelope
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    cores: float
+    devices: tuple[Device, ...]
+
+
+class Relay:
+    """Workers are named by their pids. They die with the actor, which dies with the controller."""
+
+    def __init__(self) -> None:
+        self._host = LocalHost()
+        self._workers: dict[int, _Worker] = {}
+
+    async def survey(self, release: str, picks: list[str], cores: float) -> Survey:
+        """Takes the GPUs that Ray reserved for this actor or, with none, the CPU as `picks` say."""
+        if (ours := version("warmlane")) != release:
+            raise UserError(f"it has warmlane {ours}, and the controller has {release}")
+        gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
+        self._host = await LocalHost.with_devices(gpus or picks, cores)
+        return Survey(self._host.cores, self._host.devices)
+
+    async def ping(self) -> None:
+        pass
+
+    async def sample(self, device: Device) -> Telemetry:
+        return await self._host.sample(device)
+
+    async def spawn(self, device: Device | None) -> int:
+        process = await self._host.spawn(device)
+        self._workers[process.pid] = _Worker(process)
+        return process.pid
+
+    async def send(self, pid: int, envelopes: list[Envelope]) -> None:
+        if worker := self._workers.get(pid):
+            for envelope in envelopes:
+                worker.process.send(envelope)
+
+    async def receive(self, pid: int) -> list[Envelope | None]:
+        """Waits until the worker has said something. None stands for its end."""
+        worker = self._workers.get(pid)
+        return await take_all(worker.said) if worker else [None]
+
+    async def close(self, pid: int) -> Ending:
+        return await self._workers.pop(pid).close()
+
+
+class _Worker:
+    """Read ahead of the controller's asking, so that replies can share a trip."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self.said: asyncio.Queue[Envelope | None] = asyncio.Queue()
+        self._reader = asyncio.create_task(self._read())
+        self._reader.add_done_callback(lambda _: self.said.put_nowait(None))
+
+    async def close(self) -> Ending:
+        self._reader.cancel()
+        await asyncio.wait([self._reader])
+        return await self.process.close()
+
+    async def _read(self) -> None:
+        with suppress(EOFError):
+            while True:
+                self.said.put_nowait(await self.process.receive())
+
+
+async def take_all(queue: asyncio.Queue[T]) -> list[T]:
+    """Waits for the first."""
+    return [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]
