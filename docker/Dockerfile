@@ -24,6 +24,8 @@ RUN pip install --no-deps --force-reinstall .
 FROM python
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/warmlane --shell /usr/sbin/nologin warmlane \
     && install --directory --owner 10001 --group 10001 /var/lib/warmlane
+# A login shell, such as KubeRay's, resets PATH.
+RUN echo 'PATH=/opt/warmlane/bin:$PATH' >/etc/profile.d/warmlane.sh
 COPY --from=build /opt/warmlane /opt/warmlane
 ENV PATH=/opt/warmlane/bin:$PATH \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
