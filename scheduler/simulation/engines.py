@@ -14,7 +14,7 @@ from scheduler.simulation.agenda import Agenda, Alarm
 
 Task = TypeVar("Task")
 
-Demand = tuple[float, int]
+Demand = tuple[float, float]
 """A segment's encode time for each second of decode time, and the most encoders it can use."""
 
 _SETTLED = 1e-9

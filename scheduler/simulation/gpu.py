@@ -19,6 +19,8 @@ from workers.contract.hardware import DecoderCaps, MediaPath, Proof, SessionKey
 
 MIB = 1 << 20
 SPEED_WHILE_OPENING = 2 / 3
+SERIAL_SHARE = 0.067
+"""Of a software encode, for Amdahl's law: on an H100's host, 16 threads kept 8 cores busy."""
 SELF_TEST_SIGMA = 0.15
 """Two segments are too few to time well, so each figure of a proof is off by about this share."""
 CORE_DECODE_PIXELS_PER_S = 2.5e8
@@ -162,7 +164,7 @@ class Gpu:
         session.segment = segment
         session.since = self._agenda.now
         ratio = video.encode_pixels / video.decode_pixels * self._speed_ratio
-        demand = ratio, 1 if self.model.nvenc else max(threads, 1)
+        demand = ratio, 1 if self.model.nvenc else threads / (1 + SERIAL_SHARE * (threads - 1))
         decode_s = seconds * video.decode_pixels / self._decode_pixels_per_s
         self._engines.start(session, decode_s, demand)
 

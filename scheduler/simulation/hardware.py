@@ -38,13 +38,13 @@ MODELS: dict[str, dict[str, Any]] = {
     "report-2019": _TURING | {"open_s": 4},
     "h100": {
         "decode_engines": 7,
-        "decode_fps": 676,
+        "decode_fps": 609,
         "nvenc": False,
         "encode_engines": 16,
         "encode_fps": 33.6,
-        "open_s": 0.08,
+        "open_s": 0.071,
         "memory_gib": 80,
-        "session_mib": 71,
+        "session_mib": 67,
     },
 }
 

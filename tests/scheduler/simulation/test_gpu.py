@@ -97,3 +97,11 @@ def test_a_self_test_gives_only_rough_speeds():
     errors = np.log(np.array(speeds) / gpu.model.encode_pixels_per_s)
     assert errors.mean() == pytest.approx(0, abs=0.03)
     assert errors.std() == pytest.approx(0.15, abs=0.03)
+
+
+@pytest.mark.parametrize(("threads", "cores"), [(1, 1), (16, 8)])
+def test_a_software_encode_gains_less_from_each_further_thread(threads, cores):
+    bench = Bench("h100").open(1).wait(1)
+    bench.gpu.run(1, 100, VIDEO, 2, threads)
+    [finished] = bench.wait(10).heard(ev.SegmentFinished)
+    assert finished.work_s == pytest.approx(60 / 33.6 / cores, rel=0.01)
