@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from typing import Any
 
 import ray
@@ -65,7 +66,7 @@ async def living_nodes() -> list[Node]:
 async def relay_on(node: Node) -> AsyncIterator[Any]:
     """A handle at once. Its calls wait until Ray has reserved the node's cores and GPUs."""
     actor = ray.remote(Relay).options(
-        num_cpus=node.cores,
+        num_cpus=ceil(node.cores),
         num_gpus=node.gpus,
         scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
         max_restarts=0,

@@ -7,6 +7,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -66,6 +67,12 @@ def frames(reply):
     return media.play(reply.renditions()["big"]).numbers
 
 
+def decided(daemon, field, job):
+    """The values of a field, in the decisions about a job's chunks."""
+    decisions = daemon.get(f"/v1/decisions?job={job['id']}").json()["decisions"]
+    return {decision[field] for decision in decisions if decision["seq"] is not None}
+
+
 @cache
 def film():
     return media.clip("mp4", frames=JOB_FRAMES, fps=10, gop=10, size=(128, 72), layout="mono")
@@ -80,14 +87,14 @@ def test_streams_spread_over_the_nodes_and_stay_warm(daemon, nodes):
             assert ran(reply) == (home, "warm")
             assert frames(reply) == live.numbers(seq)
     for name, node in nodes.items():
-        assert worker_on(daemon, name) in node.pids()
+        assert (pid := worker_on(daemon, name)) in node.pids()
+        assert b"RAY_AUTH_TOKEN" not in Path(f"/proc/{pid}/environ").read_bytes()
 
 
 def test_a_job_uses_both_nodes_and_comes_out_frame_exact(daemon):
     job = jobs.submit(daemon, film())
     assert jobs.played(daemon, job).numbers == list(range(JOB_FRAMES))
-    decisions = daemon.get(f"/v1/decisions?job={job['id']}").json()["decisions"]
-    assert {d["device"] for d in decisions if d["seq"] is not None} == {"cpu0@a", "cpu0@b"}
+    assert decided(daemon, "device", job) == {"cpu0@a", "cpu0@b"}
 
 
 def test_a_crashed_worker_is_replaced_and_its_host_stays(daemon):
@@ -131,16 +138,16 @@ def test_a_killed_controller_leaves_no_worker_and_the_next_finishes_its_job(daem
 
 def test_a_node_killed_mid_segment_costs_no_segment_and_no_job(daemon, nodes):
     home = host_of(live.push(daemon, "cam", 0))
-    job = jobs.submit(daemon, film())
-    wait_until(lambda: daemon.get(f"/v1/decisions?job={job['id']}").json()["decisions"])
     os.kill(worker_on(daemon, home), signal.SIGSTOP)  # So that the work stays in its hands.
+    job = jobs.submit(daemon, film())
+    wait_until(lambda: f"cpu0@{home}" in decided(daemon, "device", job))
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(live.push, daemon, "cam", 1)
         wait_until(lambda: daemon.stream("cam")["queued"])
         nodes.pop(home).kill()
         assert frames(reply.result()) == live.numbers(1)
-    assert host_of(reply.result()) != home
     assert jobs.played(daemon, job).numbers == list(range(JOB_FRAMES))
+    assert "retry" in decided(daemon, "action", job)
     assert {device["host"] for device in daemon.devices()} == nodes.keys()
 
 
