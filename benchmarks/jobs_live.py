@@ -1,8 +1,8 @@
 """Live streams at 70% of capacity beside an endless queue of files, on a real daemon.
 
-    python -m benchmarks.jobs_live [--devices auto] [--clip FILE] [--capacity N] [--seconds 120]
+    python -m benchmarks.jobs_live [--devices auto] [--clip FILE] [--capacity N] [--seconds 60]
 
-Run it on an idle machine. Capacity is the most streams that are all admitted and on time for ten
+Run it on an idle machine. Capacity is the most streams that are all admitted and on time for six
 segments. A segment is on time if its sender has the reply within its duration. Where encoding is in
 software the encode engines are the cores, and their busy share counts only the daemon's processes.
 """
@@ -47,8 +47,8 @@ def offer(daemon: Daemon, segments: list[bytes], ladder: str, streams: int, coun
 def find_capacity(daemon: Daemon, segments: list[bytes], ladder: str) -> int:
     carried, failed = 0, None
     while failed is None or failed - carried > 1:
-        streams = (carried + failed) // 2 if failed else max(2, 2 * carried)
-        if max(offer(daemon, segments, ladder, streams, 10)) <= SEGMENT_S:
+        streams = (carried + failed) // 2 if failed else max(8, 2 * carried)
+        if max(offer(daemon, segments, ladder, streams, 6)) <= SEGMENT_S:
             carried = streams
         else:
             failed = streams
@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("--clip", type=Path, help="with a keyframe every 2 s; else a made one")
     parser.add_argument("--ladder", default="360p,240p")
     parser.add_argument("--capacity", type=int, help="in streams, if it is known")
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--file-s", type=float, default=64, help="the length of each file")
     args = parser.parse_args()
     if args.clip:

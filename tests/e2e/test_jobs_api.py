@@ -237,11 +237,19 @@ def test_cancelling_stops_the_work_and_frees_the_disk(daemon):
     assert jobs.show(daemon, job)["state"] == "cancelled"
 
 
-def test_an_urgent_job_overtakes_the_queue(daemon):
-    ordinary = [jobs.submit(daemon, long()) for _ in range(6)]
-    urgent = jobs.succeeded(daemon, jobs.submit(daemon, long(), priority=1))
-    finished = [jobs.succeeded(daemon, job)["finished_at"] for job in ordinary]
-    assert urgent["finished_at"] < finished[-1]
+def test_an_urgent_job_overtakes_the_queue_and_a_lowly_one_is_not_left_for_last(daemon):
+    device = f"/v1/devices/{daemon.devices()[0]['id']}"
+    daemon.request("PATCH", device, json_body={"draining": True}).ok()
+    try:
+        priorities = [0, 0, 0, 0, 0, -1000, 0, 0, 0, 0, 0, 1]
+        queued = [jobs.submit(daemon, short() if p else long(), priority=p) for p in priorities]
+        jobs.wait_for(daemon, queued[-1], lambda now: now["progress"])
+        assert jobs.show(daemon, queued[5])["state"] == "queued"
+    finally:
+        daemon.request("PATCH", device, json_body={"draining": False}).ok()
+    ended = sorted((jobs.succeeded(daemon, job) for job in queued), key=lambda j: j["finished_at"])
+    order = [job["priority"] for job in ended]
+    assert order.index(1) < order.index(-1000) < len(order) - 1
 
 
 def test_short_clips_share_sessions(daemon):
