@@ -24,7 +24,7 @@ SERIAL_SHARE = 0.067
 SELF_TEST_SIGMA = 0.15
 """Two segments are too few to time well, so each figure of a proof is off by about this share."""
 CORE_DECODE_PIXELS_PER_S = 2.5e8
-CORE_ENCODE_PIXELS_PER_S = Gpus.model_validate({"model": "h100"}).encode_pixels_per_s
+CORE_ENCODE_PIXELS_PER_S = 7e7
 DECODES = tuple(
     DecoderCaps(codec, depth, "420", (16, 16), (8192, 8192))
     for codec, depth in [("h264", 8), ("hevc", 8), ("hevc", 10), ("vp9", 8), ("av1", 8)]

@@ -104,4 +104,4 @@ def test_a_software_encode_gains_less_from_each_further_thread(threads, cores):
     bench = Bench("h100").open(1).wait(1)
     bench.gpu.run(1, 100, VIDEO, 2, threads)
     [finished] = bench.wait(10).heard(ev.SegmentFinished)
-    assert finished.work_s == pytest.approx(60 / 33.6 / cores, rel=0.01)
+    assert finished.work_s == pytest.approx(60 / 13.2 / cores, rel=0.01)
