@@ -6,8 +6,8 @@ python benchmarks/performance/plot.py OUT docs/img/concurrency.png
 import sys
 from collections import defaultdict
 from pathlib import Path
+from statistics import median
 
-import numpy as np
 import rig
 from matplotlib.figure import Figure
 
@@ -23,10 +23,9 @@ def main(folder: Path, picture: Path) -> None:
     axes = figure.subplots()
     for series, style in STYLES.items():
         loads, runs = list(times[series]), list(times[series].values())
-        (line,) = axes.loglog(loads, np.median(runs, axis=1), style, label=series)
-        axes.fill_between(
-            loads, np.min(runs, 1), np.max(runs, 1), color=line.get_color(), alpha=0.12
-        )
+        (line,) = axes.loglog(loads, list(map(median, runs)), style, label=series)
+        band = list(map(min, runs)), list(map(max, runs))
+        axes.fill_between(loads, *band, color=line.get_color(), alpha=0.12)
     axes.axhline(rig.SEGMENT_S, color="grey", linestyle=":", label="a segment's length")
     axes.set(xlabel="streams that send at the same moment", ylabel="median reply time, s")
     axes.set_title("1080p30 to the report's ladder, on one GPU")

@@ -12,6 +12,7 @@ import argparse
 import asyncio
 import io
 import math
+import subprocess
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ async def ffmpeg_renditions(program: str, recipes: list[Recipe], source: bytes) 
         return [Path(path).read_bytes() for path in paths]
 
 
-def pictures(data: bytes, skip: int = 0) -> Iterator[av.VideoFrame]:
+def pictures(data: bytes, skip: int) -> Iterator[av.VideoFrame]:
     with av.open(io.BytesIO(data)) as container:
         yield from islice(container.decode(video=0), skip, None)
 
@@ -62,13 +63,22 @@ def kbps(data: bytes, skip: int, seconds: float) -> float:
     return sum(sizes[skip:]) * 8 / seconds / 1000
 
 
-def psnr_db(source: bytes, encodes: list[tuple[bytes, int]]) -> list[float]:
+def scaled(program: str, source: Path, recipe: Recipe) -> Iterator[np.ndarray]:
+    """The pictures that FFmpeg's encoder was given."""
+    scale = f"scale={recipe.width}:{recipe.height}:flags=bicubic"
+    command = [program, "-v", "error", "-i", source, "-vf", scale, "-fps_mode", "passthrough"]
+    with subprocess.Popen([*command, "-f", "rawvideo", "pipe:1"], stdout=subprocess.PIPE) as ffmpeg:
+        assert ffmpeg.stdout is not None
+        while picture := ffmpeg.stdout.read(recipe.width * recipe.height * 3 // 2):
+            yield np.frombuffer(picture, np.uint8).reshape(-1, recipe.width).astype(np.float32)
+
+
+def psnr_db(references: Iterator[np.ndarray], encodes: list[tuple[bytes, int]]) -> list[float]:
     """Over all three planes. Each encode has the number of frames to skip at its start."""
-    errors = []
-    for original, *frames in zip(pictures(source), *(pictures(*e) for e in encodes), strict=True):
-        scaled = original.reformat(frames[0].width, frames[0].height, interpolation="BICUBIC")
-        reference = scaled.to_ndarray().astype(np.float32)
-        errors.append([np.mean(np.square(frame.to_ndarray() - reference)) for frame in frames])
+    errors = [
+        [np.mean(np.square(frame.to_ndarray() - reference)) for frame in frames]
+        for reference, *frames in zip(references, *(pictures(*e) for e in encodes), strict=True)
+    ]
     return [10 * math.log10(255**2 / error) for error in np.mean(errors, axis=0)]
 
 
@@ -81,7 +91,8 @@ async def main(options: argparse.Namespace) -> None:
     sent = reel.segments[: SETTLING_SEGMENTS + KEPT_SEGMENTS]
     settling, kept = sent[:SETTLING_SEGMENTS], sent[SETTLING_SEGMENTS:]
     skip, seconds = sum(s.frames for s in settling), sum(s.duration_s for s in kept)
-    whole, scored = (b"".join(segment.data for segment in part) for part in (sent, kept))
+    whole, scored = b"".join(segment.data for segment in sent), options.out / "scored.ts"
+    scored.write_bytes(b"".join(segment.data for segment in kept))
     recipes = [recipe_of(segments) for segments in ours]
     theirs = [
         await ffmpeg_renditions(
@@ -91,7 +102,8 @@ async def main(options: argparse.Namespace) -> None:
     ]
     for recipe, segments, *others in zip(recipes, ours, *theirs, strict=True):
         encodes = [(b"".join(segments), 0), *((data, skip) for data in others)]
-        rates, scores = [kbps(*encode, seconds) for encode in encodes], psnr_db(scored, encodes)
+        rates = [kbps(*encode, seconds) for encode in encodes]
+        scores = psnr_db(scaled(options.ffmpeg, scored, recipe), encodes)
         peer_db = np.polyval(np.polyfit(np.log(rates[1:]), scores[1:], 1), np.log(rates[0]))
         facts = {"kbps": np.round(rates).tolist(), "psnr_db": np.round(scores, 2).tolist()}
         results.add(f"dB: {recipe.height}p, over FFmpeg", scores[0] - float(peer_db), **facts)

@@ -121,3 +121,7 @@ async def daemon(devices: str, *flags: str) -> AsyncIterator[Client]:
             if process.returncode is None:
                 process.terminate()
             await process.wait()
+
+
+if __name__ == "__main__":
+    print(REPORT_LADDER)

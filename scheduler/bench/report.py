@@ -37,8 +37,8 @@ def csv_writer(path: Path) -> Iterator[Callable[[Row], None]]:
 
 
 def table(summaries: Sequence[Summary]) -> Table:
-    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    headings = "streams", "segments", "on time", "late", "refused", "failed", "source\nfps"
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
+    headings = "streams", "sent", "on time", "late", "refused", "failed", "fps"
     for heading in (*headings, "first, s\nmedian", "later, s\nmedian", "\np99"):
         made.add_column(heading, justify="right")
     for s in summaries:
