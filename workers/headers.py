@@ -11,10 +11,10 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.reformatter import ColorRange
 
 from workers import nal
-from workers.contract.limits import MAX_PICTURE_PIXELS, MAX_PICTURE_SIDE
+from workers.contract.limits import MAX_PICTURE_PIXELS, check_size
 from workers.contract.media import Colour, VideoFormat
 from workers.demux import Run, packet_of
-from workers.errors import bad_media, over_limit
+from workers.errors import bad_media
 
 SLICE_HEAD_BYTES = 512
 KEYFRAMES_TRIED = 8
@@ -62,14 +62,6 @@ def reorders(run: Run[av.VideoStream]) -> bool:
     decoder.extradata = run.stream.codec_context.extradata
     _peek(decoder, _head(run, keyframe))
     return decoder.has_b_frames
-
-
-def check_size(width: int, height: int, what: str = "the picture") -> None:
-    if max(width, height) > MAX_PICTURE_SIDE or width * height > MAX_PICTURE_PIXELS:
-        raise over_limit(
-            f"{what} is {width}x{height}; the limits are {MAX_PICTURE_SIDE} on a side"
-            f" and {MAX_PICTURE_PIXELS} pixels (8K)"
-        )
 
 
 def as_fraction(ratio: Fraction | None) -> Fraction:

@@ -8,7 +8,6 @@ from workers import pipeline
 from workers.carry import Contents
 from workers.contract.messages import Open, Transcode, Transcoded
 from workers.stages import Backend, Stages
-from workers.video import check_outputs
 
 
 class Session:
@@ -21,7 +20,6 @@ class Session:
 
     def open(self, backend: Backend, request: Open) -> float:
         began_s = time.perf_counter()
-        check_outputs(request.shape)  # Before a GPU allocates buffers for them.
         self._stages = backend.open(request.key, request.shape)
         return time.perf_counter() - began_s
 

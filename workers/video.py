@@ -4,12 +4,11 @@ from collections.abc import Generator, Mapping
 from contextlib import closing
 from itertools import dropwhile
 
-from workers import headers, ratecontrol
-from workers.contract.limits import MIN_HEVC_SIDE
+from workers import ratecontrol
 from workers.contract.media import Rendition, Shape
 from workers.contract.messages import Transcode
 from workers.demux import Segment
-from workers.errors import bad_media, over_limit
+from workers.errors import bad_media
 from workers.framerate import Cadence, Span
 from workers.lanes import Lane, Lanes, ThreadedLanes, share_threads
 from workers.software.encode import SoftwareEncoder
@@ -30,7 +29,6 @@ def convert(
 ) -> tuple[list[list[Coded]], float | None]:
     """Each output's frames, and the CPU seconds spent on other threads if all can be counted."""
     shape, colour = request.shape, request.shape.source.colour
-    check_outputs(shape)
     cadences = [Cadence(output, line, span) for output in shape.outputs]
     shares = share_threads(shape.outputs, request.threads)
     lanes = []
@@ -48,16 +46,6 @@ def convert(
     _note_losses(segment, line, span, decoded)
     countable = max(*shares, decoder_threads) == 1
     return [lane.coded for lane in lanes], encoders.cpu_s if countable else None
-
-
-def check_outputs(shape: Shape) -> None:
-    """A source of a strange shape can make a reasonable rendition vast, or a sliver."""
-    for output in shape.outputs:
-        name = f"rendition {output.rendition.name}"
-        headers.check_size(output.width, output.height, name)
-        if output.rendition.codec == "hevc" and min(output.width, output.height) < MIN_HEVC_SIDE:
-            size = f"{output.width}x{output.height}"
-            raise over_limit(f"{name} is {size}; HEVC needs {MIN_HEVC_SIDE} on each side")
 
 
 def _decode(

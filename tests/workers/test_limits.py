@@ -56,7 +56,7 @@ def test_hevc_is_encoded_down_to_its_smallest_size_and_no_further(worker):
     data, smallest = media.clip(**TINY), Rendition("sliver", 32, 16, 50_000, codec="hevc")
     assert media.play(Stream(worker, smallest).send(data).renditions[0].data["ts"]).size == (32, 16)
     stream = Stream(worker, Rendition("sliver", 28, 14, 50_000, codec="hevc"))
-    assert "HEVC needs 16" in refusal(lambda: stream.send(data))
+    assert "its codec needs 16" in refusal(lambda: stream.send(data))
 
 
 def test_a_few_frames_cannot_become_a_flood(worker):

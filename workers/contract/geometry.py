@@ -2,17 +2,22 @@
 
 from fractions import Fraction
 
+from workers.contract.limits import MIN_HEVC_SIDE, check_size
 from workers.contract.media import Ladder, Output, Rendition, Shape, VideoFormat
 
 LIVEPEER_SMALLEST = (146, 50)
 
 
 def resolve(ladder: Ladder, source: VideoFormat) -> Shape:
+    """Raises `WorkError` where a source of a strange shape makes a rendition vast, or a sliver."""
     outputs = [_output(rendition, source) for rendition in ladder.renditions]
     if not ladder.upscale:
         width, height = display_size(source)
         fitting = [o for o in outputs if o.width <= _even(width) and o.height <= _even(height)]
         outputs = fitting or [min(outputs, key=lambda o: o.width * o.height)]
+    for output in outputs:
+        least_side = MIN_HEVC_SIDE if output.rendition.codec == "hevc" else 0
+        check_size(output.width, output.height, f"rendition {output.rendition.name}", least_side)
     return Shape(source, tuple(outputs))
 
 

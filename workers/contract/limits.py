@@ -1,5 +1,7 @@
 """How much media a worker takes. Past any of these a request fails with `Fault.OVER_LIMIT`."""
 
+from workers.contract.faults import Fault, WorkError
+
 MAX_SEGMENT_S = 120
 """For a live segment, and for the window of a file's chunk."""
 
@@ -18,3 +20,13 @@ MIN_HEVC_SIDE = 16
 
 MAX_FRAMES_OUT_PER_FRAME_IN = 240
 """Over a live segment, for each rendition: 1 fps may become 240 fps."""
+
+
+def check_size(width: int, height: int, what: str = "the picture", least_side: int = 0) -> None:
+    if max(width, height) > MAX_PICTURE_SIDE or width * height > MAX_PICTURE_PIXELS:
+        limit = f"the limits are {MAX_PICTURE_SIDE} on a side and {MAX_PICTURE_PIXELS} pixels (8K)"
+    elif min(width, height) < least_side:
+        limit = f"its codec needs {least_side} on each side"
+    else:
+        return
+    raise WorkError(Fault.OVER_LIMIT, f"{what} is {width}x{height}; {limit}")

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 import av
 
-from workers import headers, mux
+from workers import mux
 from workers.contract.files import sync
 from workers.contract.geometry import display_size
+from workers.contract.limits import check_size
 from workers.contract.media import Output, Rendition, VideoFormat
 from workers.files.pieces import Piece, Shelf
 from workers.ratecontrol import Settings
@@ -49,7 +50,7 @@ def recode(
 ) -> list[Piece]:
     """`in_turn`: frames take the packets' times in the order they come out, not each its own."""
     width, height = (max(2, 2 * round(side / 2)) for side in display_size(source))
-    headers.check_size(width, height)
+    check_size(width, height)
     rendition = Rendition("piece", width, height, UNCAPPED, speed="ultrafast")
     output = Output(rendition, width, height, UNCAPPED, source.fps)
     plain = VideoFormat("h264", width, height, source.fps, colour=source.colour)
