@@ -21,6 +21,7 @@ DTS_DELAY_TICKS = TICKS_PER_SECOND // 5
 """One constant for every encoder and rate, so that any segment can follow any other."""
 REORDER_FRAMES = 2
 
+AUDIO_PID = 0x101
 FORMATS: dict[Container, tuple[str, dict[str, str]]] = {
     "ts": (
         "mpegts",
@@ -83,6 +84,8 @@ def mux(container: Container, video: Video | None, audio: Audio | None) -> bytes
     name, options = FORMATS[container]
     file = io.BytesIO()
     options = {**options, "avoid_negative_ts": "disabled", "flush_packets": "0"}
+    if container == "ts" and video is None:  # Or the sound would turn up on the pictures' PID.
+        options["mpegts_start_pid"] = str(AUDIO_PID)
     with av.open(file, "w", name, container_options=options, buffer_size=256 * 1024) as muxer:
         pictures = _video_packets(muxer, video) if video else []
         sound = _audio_packets(muxer, audio) if audio else []
