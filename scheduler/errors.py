@@ -10,6 +10,9 @@ from pydantic import ValidationError
 class UserError(ValueError):
     """The message names the cause and, where there is one, the mend."""
 
+    code = "bad_request"
+    """What the API calls it."""
+
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a misspelt name, with the nearest right one."""

@@ -75,18 +75,22 @@ class RenditionForm(Form):
         )
 
 
+class LadderError(UserError):
+    code = "bad_ladder"
+
+
 def parse_ladder(spec: str | Sequence[object] | None) -> Ladder:
-    """Raises `UserError`, naming the rendition at fault. None is the default ladder."""
+    """Raises `LadderError`, naming the rendition at fault. None is the default ladder."""
     if spec is None:
         return DEFAULT_LADDER
     items = _items(spec) if isinstance(spec, str) else spec
     if not 1 <= len(items) <= MAX_RENDITIONS:
-        raise UserError(f"a ladder has 1 to {MAX_RENDITIONS} renditions, not {len(items)}")
+        raise LadderError(f"a ladder has 1 to {MAX_RENDITIONS} renditions, not {len(items)}")
     renditions = tuple(_rendition(item, place) for place, item in enumerate(items, 1))
     # Names become file names, and some file systems ignore case.
     name, count = Counter(r.name.lower() for r in renditions).most_common(1)[0]
     if count > 1:
-        raise UserError(f"the ladder has {count} renditions named {name!r}")
+        raise LadderError(f"the ladder has {count} renditions named {name!r}")
     return Ladder(renditions)
 
 
@@ -96,7 +100,7 @@ def _items(text: str) -> Sequence[object]:
     try:
         parsed = _JSON.validate_python(text)
     except ValidationError as error:
-        raise UserError(f"ladder: {describe(error)}") from None
+        raise LadderError(f"ladder: {describe(error)}") from None
     return parsed if isinstance(parsed, list) else [parsed]
 
 
@@ -110,13 +114,16 @@ def _rendition(item: object, place: int) -> Rendition:
             case livepeer.LivepeerProfile():
                 return item.rendition()
             case dict() if livepeer.is_profile(item):
+                fields = livepeer.LivepeerProfile.model_fields
+                if strange := sorted(item.keys() - fields.keys()):
+                    raise unknown("key for a Livepeer profile,", strange[0], fields)
                 return livepeer.LivepeerProfile.model_validate(item).rendition()
             case dict():
                 return RenditionForm.model_validate(item).rendition()
         raise UserError(f"{item!r} is neither a name nor an object")
     except ValueError as error:
         cause = describe(error) if isinstance(error, ValidationError) else error
-        raise UserError(f"ladder, rendition {place}: {cause}") from None
+        raise LadderError(f"ladder, rendition {place}: {cause}") from None
 
 
 def _usual_bitrate(width: int, height: int) -> int:

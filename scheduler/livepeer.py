@@ -33,7 +33,7 @@ _PROFILES: dict[str, Profile] = {
     "h264high": "high",
     "h264constrainedhigh": "constrained-high",
 }
-_OWN_KEYS = {"fpsDen", "gop", "encoder", "colorDepth", "chromaFormat"}
+_OWN_KEYS = {"fpsDen", "quality", "encoder", "colorDepth", "chromaFormat"}
 
 Side = Annotated[int, Field(ge=0, le=8192)]
 Gop = Annotated[float, Field(ge=0, le=3600)] | Literal["", "intra"]
@@ -76,13 +76,17 @@ class LivepeerProfile(BaseModel):
 
 def is_profile(item: dict[str, object]) -> bool:
     """Whether an object in a ladder is one of Livepeer's rather than one of ours."""
-    return bool(_OWN_KEYS & item.keys()) or str(item.get("profile")).lower() in _PROFILES
+    return (
+        bool(_OWN_KEYS & item.keys())
+        or isinstance(item.get("gop"), str)
+        or item.get("fps") == 0
+        or str(item.get("profile")).lower() in _PROFILES
+    )
 
 
 class Configuration(BaseModel):
-    """The header's JSON."""
+    """The header's JSON. `forceSessionReinit` needs nothing: sessions hold no stream's state."""
 
     manifestID: str | None = None
     presets: list[str] | None = None
     profiles: list[LivepeerProfile] | None = None
-    forceSessionReinit: bool | None = None

@@ -24,7 +24,7 @@ from scheduler.cluster.settings import ClusterSettings
 from scheduler.errors import UserError
 from scheduler.forms import known_keys
 from scheduler.jobs.settings import JobSettings
-from scheduler.units import AnyCase, CommaList
+from scheduler.units import AnyCase, CommaList, UserPath
 from workers.contract.hardware import EncoderChoice
 
 CONFIG_VERSION = 1
@@ -49,7 +49,6 @@ Network = Annotated[
     PlainValidator(lambda text: ipaddress.ip_network(text, strict=False)),
 ]
 Origin = Annotated[str, AfterValidator(_origin)]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 Size = Annotated[ByteSize, Field(gt=0)]
 
 
@@ -157,6 +156,6 @@ def _read_config(path: Path) -> dict[str, object]:
         raise UserError(f"{path}: save it as UTF-8, which TOML requires") from None
     except ValueError as error:
         raise UserError(f"{path}: {error}") from None
-    if (version := stored.pop("version", CONFIG_VERSION)) != CONFIG_VERSION:
+    if str(version := stored.pop("version", CONFIG_VERSION)) != str(CONFIG_VERSION):
         raise UserError(f"{path} has version {version!r}; this warmlane reads {CONFIG_VERSION}")
     return stored

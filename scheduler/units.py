@@ -2,9 +2,16 @@
 
 import re
 from fractions import Fraction
+from pathlib import Path
 from typing import Annotated, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+)
 from pydantic_settings import NoDecode
 
 from scheduler.errors import UserError
@@ -52,6 +59,13 @@ def parse_frame_rate(value: object) -> Fraction:
     return ntsc if rate > 20 and abs(rate - ntsc) < 0.005 else rate.limit_denominator(1001)
 
 
+def expand_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise UserError(f"{path} names the home folder of no known user") from None
+
+
 def fold(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -68,6 +82,9 @@ _NUMBER_OR_TEXT = WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string
 
 Name = Annotated[str, BeforeValidator(lambda v: str(v).strip()), AfterValidator(checked_name)]
 Bitrate = Annotated[int, PlainValidator(parse_bitrate), _NUMBER_OR_TEXT]
-FrameRate = Annotated[Fraction, PlainValidator(parse_frame_rate), _NUMBER_OR_TEXT]
+FrameRate = Annotated[
+    Fraction, PlainValidator(parse_frame_rate), PlainSerializer(str), _NUMBER_OR_TEXT
+]
+UserPath = Annotated[Path, AfterValidator(expand_home)]
 AnyCase = Annotated[T, BeforeValidator(fold)]
 CommaList = Annotated[list[T], NoDecode, BeforeValidator(split_commas)]

@@ -3,9 +3,10 @@
 from functools import cache, partial
 
 from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
 
 from scheduler.api import access, dashboard, fleet, jobs, metrics, openapi, playback, push, streams
-from scheduler.api.problems import answer_errors, as_problem
+from scheduler.api.problems import as_problem
 from scheduler.api.routing import Access, Route, Routes
 
 routes = Routes()
@@ -18,7 +19,7 @@ def all_routes() -> list[Route]:
 
 def create_app() -> web.Application:
     """The caller fills in the keys that handlers use."""
-    app = web.Application(middlewares=[answer_errors])
+    app = web.Application(middlewares=[_answer_unrouted])
     for route in all_routes():
         # By way of `web.route`, a GET answers HEAD too.
         app.add_routes([web.route(route.method, route.path, partial(_serve, route))])
@@ -34,6 +35,13 @@ async def api_schema(request: web.Request) -> web.Response:
 @cache
 def _schema() -> openapi.Json:
     return openapi.schema(all_routes())
+
+
+@web.middleware
+async def _answer_unrouted(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if (error := request.match_info.http_exception) is None:
+        return await handler(request)
+    return (push.refuse_stray(request) if push.is_stray(request) else as_problem(error)).response()
 
 
 async def _serve(route: Route, request: web.Request) -> web.StreamResponse:

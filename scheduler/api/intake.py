@@ -7,12 +7,15 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from scheduler.api.problems import Problem
+from scheduler.runtime.tasks import Tasks
 from scheduler.settings import Settings
 
 
 class Intake:
     def __init__(self, settings: Settings) -> None:
         self.is_open = True
+        self.tasks = Tasks()
+        """For segments that outlast their requests."""
         self._settings = settings
         self._held_bytes = 0
         self._requests = 0
@@ -56,7 +59,10 @@ class Intake:
     async def close(self) -> None:
         """Takes nothing more, and waits for the segments in flight."""
         self.is_open = False
-        await self._empty.wait()
+        try:
+            await self._empty.wait()
+        finally:
+            await self.tasks.close()
 
     def _check_room(self, size: int, more: int) -> None:
         settings = self._settings

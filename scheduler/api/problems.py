@@ -7,7 +7,6 @@ import sqlite3
 from http import HTTPStatus
 
 from aiohttp import hdrs, web
-from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ValidationError
 
 from scheduler.core.commands import Refusal
@@ -87,7 +86,7 @@ def as_problem(error: Exception) -> Problem:
         case ValidationError():
             return Problem(400, "bad_request", describe(error))
         case UserError():
-            return Problem(400, "bad_request", str(error))
+            return Problem(400, error.code, str(error))
         case ConnectionError() | web.RequestPayloadError():
             return Problem(400, "incomplete_body", f"the body didn't arrive whole: {error}")
         case (
@@ -103,11 +102,3 @@ def as_problem(error: Exception) -> Problem:
             return problem
     log.error("a request failed", exc_info=error)
     return Problem(500, "internal", "the daemon met a fault of its own; its log has the details")
-
-
-@web.middleware
-async def answer_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except Exception as error:
-        return as_problem(error).response()

@@ -2,44 +2,50 @@
 
 import logging
 import re
-import secrets
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, suppress
+from difflib import get_close_matches
 
 from aiohttp import hdrs, web
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from scheduler import livepeer
 from scheduler.api.context import FLEET, STREAMS
 from scheduler.api.intake import INTAKE
 from scheduler.api.metrics import WATCHER
 from scheduler.api.problems import Problem, as_problem
+from scheduler.api.push_reply import MEDIA_TYPES, reply
 from scheduler.api.routing import Access, Routes
-from scheduler.errors import UserError, describe
-from scheduler.ladders import parse_ladder
-from scheduler.live.ingest import Result, Upload, ingest
-from scheduler.live.stream import Failure, Stream
+from scheduler.errors import UserError, describe, unknown
+from scheduler.ladders import LadderError, parse_ladder
+from scheduler.live.ingest import Upload, ingest
+from scheduler.live.stream import Stream
 from scheduler.units import checked_name
 from workers.contract.media import Container, Ladder
 
 log = logging.getLogger(__name__)
 routes = Routes()
 
-PLAYLIST_NAME = "index.m3u8"
 # A push URL ends in a playlist's name for FFmpeg. Other clients add a segment's name to it.
-PATHS = (
-    "/live/{stream}/{name}",
-    "/push/{key}/{stream}/{name}",
-    f"/push/{{key}}/{{stream}}/{PLAYLIST_NAME}/{{name}}",
-)
-MEDIA_TYPES: dict[Container, str] = {"ts": "video/mp2t", "mp4": "video/mp4"}
+PATHS = [
+    f"{root}{playlist}/{{name}}"
+    for root in ("/live/{stream}", "/push/{key}/{stream}")
+    for playlist in ("", "/index.m3u8")
+]
 
 _SEGMENT_NAME = re.compile(r"(?:.*[^0-9])?([0-9]{1,20})\.(ts|mp4)", re.IGNORECASE)
 
 
 class PushQuery(BaseModel):
     ladder: str | None = Field(default=None, description="Names with commas between, or JSON.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _catch_misspelling(cls, query: dict[str, str]) -> dict[str, str]:
+        """Senders add parameters of their own, but one this close is a slip."""
+        for key in query.keys() - {"ladder"}:
+            if get_close_matches(key.lower(), ["ladder"], cutoff=0.8):
+                raise unknown("parameter", key, ["ladder"])
+        return query
 
 
 @routes.add(
@@ -55,30 +61,27 @@ async def push(request: web.Request, query: PushQuery) -> web.Response:
     With `Accept: multipart/mixed` the reply holds the renditions; otherwise it is empty.
     """
     name = request.match_info["name"]
+    if name.lower().endswith(".m3u8"):
+        return _ignore_playlist(query)
     header = _livepeer_header(request)
-    # A key is good for its own stream alone, so it can't be pointed at another.
-    renamed = None if "key" in request.match_info else header.manifestID
-    id = checked_name(renamed or request.match_info["stream"])
+    seq, container = _parse_name(name)
+    ladder = _asked_ladder(query, header)
 
-    with request.app[STREAMS].sending(id) as stream, _recording_failure(stream, name):
-        if name.lower().endswith(".m3u8"):
-            return _ignore_playlist(query)
-        seq, container = _parse_name(name)
-        ladder = _asked_ladder(query, header)
-        with stream.playlist.expecting(seq):
-            async with request.app[INTAKE].holding(request) as data:
-                if not data:
-                    raise Problem(400, "empty_body", "the body is empty; it should be the segment")
-                upload = Upload(seq, data, container, ladder)
-                result = await ingest(request.app[FLEET], stream, upload)
-        stream.failing = False
+    async with AsyncExitStack() as held:
+        stream = held.enter_context(request.app[STREAMS].sending(_stream_id(request, header)))
+        held.enter_context(stream.playlist.expecting(seq))
+        data = await held.enter_async_context(request.app[INTAKE].holding(request))
+        if not data:
+            raise Problem(400, "empty_body", "the body is empty; it should be the segment")
+        upload = Upload(seq, data, container, ladder)
+        if _sends_without_waiting(request):
+            request.app[INTAKE].tasks.start(
+                _ingest_unheard(request, held.pop_all(), stream, upload)
+            )
+            return web.Response()
+        result = await ingest(request.app[FLEET], stream, upload)
 
-    headers = _result_headers(result)
-    if "multipart/mixed" not in request.headers.get(hdrs.ACCEPT, "").lower():
-        return web.Response(headers=headers)
-    boundary = secrets.token_hex(16)
-    headers[hdrs.CONTENT_TYPE] = f"multipart/mixed; boundary={boundary}"
-    return web.Response(body=b"".join(_parts(result, upload, boundary)), headers=headers)
+    return reply(result, upload, with_renditions=_wants_renditions(request))
 
 
 @routes.add("DELETE", *PATHS, access=Access.PUSH)
@@ -87,33 +90,64 @@ async def delete_segment(request: web.Request) -> web.Response:
     return web.Response()
 
 
-@routes.add("PUT POST", "/live/{name}", access=Access.PUSH)
-async def push_to_flat_url(request: web.Request) -> web.Response:
-    """Refuse a push whose URL names no stream."""
-    raise UserError("the URL names no stream: push to /live/STREAM/index.m3u8 or /live/STREAM/0.ts")
+def is_stray(request: web.Request) -> bool:
+    """Whether a request that matches no route was meant as a push."""
+    names_media = request.path.lower().endswith((".ts", ".m3u8", ".mp4", ".m4s"))
+    return request.method in (hdrs.METH_PUT, hdrs.METH_POST) and names_media
+
+
+def refuse_stray(request: web.Request) -> Problem:
+    mend = "push to /live/STREAM/index.m3u8 or /live/STREAM/0.ts, or to a stream's push_url"
+    problem = Problem(400, "bad_request", f"this is not a stream's URL: {mend}")
+    log.warning("refused %s with 400: %s", request.url.name, problem)  # Its path may hold a key.
+    return problem
 
 
 def report_refusal(request: web.Request, problem: Problem) -> None:
-    """FFmpeg never reads a reply, so the log has to say it too."""
+    """FFmpeg never reads a reply, so the log and `/v1/streams` have to say it too."""
     name = request.match_info["name"]
-    context: dict[str, object] = {"stream": request.match_info.get("stream")}
+    context: dict[str, object] = {"stream": request.match_info["stream"]}
     if (segment := _SEGMENT_NAME.fullmatch(name)) and request.method != hdrs.METH_DELETE:
         context["seq"] = int(segment[1])
         request.app[WATCHER].refused(problem.code)
+    # A stranger gets no place in the list, and a deleted stream doesn't come back.
+    if problem.status not in (401, 403, 409):
+        header = livepeer.Configuration()
+        with suppress(UserError):
+            header = _livepeer_header(request)
+        with suppress(UserError):
+            context["stream"] = id = _stream_id(request, header)
+            request.app[STREAMS].note_failure(id, problem.code, problem.detail)
     log.warning("refused %s with %d: %s", name, problem.status, problem, extra=context)
 
 
-@contextmanager
-def _recording_failure(stream: Stream, name: str) -> Iterator[None]:
-    """Keeps the cause for `/v1/streams`."""
+def _sends_without_waiting(request: web.Request) -> bool:
+    """FFmpeg with `-http_persistent` queues its next segments behind this one, then hangs up."""
+    is_ffmpeg = request.headers.get(hdrs.USER_AGENT, "").startswith("Lavf/")
+    return is_ffmpeg and request.keep_alive and not _wants_renditions(request)
+
+
+async def _ingest_unheard(
+    request: web.Request, held: AsyncExitStack, stream: Stream, upload: Upload
+) -> None:
+    if not stream.segments and stream.in_flight == 1:
+        mend = "unless it sends in real time, drop that option, or segments can be lost unseen"
+        log.warning("FFmpeg uses -http_persistent: %s", mend, extra={"stream": stream.id})
     try:
-        yield
+        async with held:
+            await ingest(request.app[FLEET], stream, upload)
     except Exception as error:
-        problem = as_problem(error)
-        stream.failures += 1
-        stream.failing = True
-        stream.last_error = Failure(problem.code, problem.detail, time.time())
-        raise problem from None
+        report_refusal(request, as_problem(error))
+
+
+def _wants_renditions(request: web.Request) -> bool:
+    return "multipart/mixed" in request.headers.get(hdrs.ACCEPT, "").lower()
+
+
+def _stream_id(request: web.Request, header: livepeer.Configuration) -> str:
+    # A key is good for its own stream alone, so it can't be pointed at another.
+    renamed = None if "key" in request.match_info else header.manifestID
+    return checked_name(renamed or request.match_info["stream"])
 
 
 def _livepeer_header(request: web.Request) -> livepeer.Configuration:
@@ -122,17 +156,14 @@ def _livepeer_header(request: web.Request) -> livepeer.Configuration:
             request.headers.get(livepeer.HEADER) or "{}"
         )
     except ValidationError as error:
-        raise Problem(400, "bad_ladder", f"{livepeer.HEADER}: {describe(error)}") from None
+        raise LadderError(f"{livepeer.HEADER}: {describe(error)}") from None
 
 
 def _asked_ladder(query: PushQuery, header: livepeer.Configuration) -> Ladder | None:
     items = [*(header.presets or ()), *(header.profiles or ())]
-    try:
-        if query.ladder is not None:
-            return parse_ladder(query.ladder)
-        return parse_ladder(items) if items else None
-    except UserError as error:
-        raise Problem(400, "bad_ladder", str(error)) from None
+    if query.ladder is not None:
+        return parse_ladder(query.ladder)
+    return parse_ladder(items) if items else None
 
 
 def _ignore_playlist(query: PushQuery) -> web.Response:
@@ -150,33 +181,3 @@ def _parse_name(name: str) -> tuple[int, Container]:
     if not (match := _SEGMENT_NAME.fullmatch(name)):
         raise UserError(f"{name!r} is not a segment's name: end it in a number and .ts or .mp4")
     return int(match[1]), "ts" if match[2].lower() == "ts" else "mp4"
-
-
-def _result_headers(result: Result) -> dict[str, str]:
-    headers = {"Warmlane-Dropped": result.dropped} if result.dropped else {}
-    if ran := result.delivery:
-        timings = {"queue": ran.queue_s, "open": ran.open_s, "transcode": ran.transcode_s}
-        headers |= {
-            "Warmlane-Device": ran.device,
-            "Warmlane-Session": str(ran.session),
-            "Warmlane-Start": ran.start,
-            "Server-Timing": ", ".join(f"{name};dur={s * 1000:.1f}" for name, s in timings.items()),
-        }
-    return headers
-
-
-def _parts(result: Result, upload: Upload, boundary: str) -> Iterator[bytes]:
-    """Written out by hand: MistServer needs exactly these headers, in this letter case."""
-    for name, encoded in result.renditions.items():
-        data = encoded.data[upload.container]
-        filename = f"{name}_{upload.seq}.{upload.container}"
-        yield (
-            f"--{boundary}\r\n"
-            f'Content-Disposition: attachment; filename="{filename}"\r\n'
-            f"Content-Length: {len(data)}\r\n"
-            f'Content-Type: {MEDIA_TYPES[upload.container]}; name="{filename}"\r\n'
-            f"Rendition-Name: {name}\r\n\r\n"
-        ).encode()
-        yield data
-        yield b"\r\n"
-    yield f"--{boundary}--\r\n".encode()

@@ -13,10 +13,11 @@ def master(playlist: Playlist, entries: Sequence[Entry]) -> str:
     for name, variant in entries[-1].segment.variants.items():
         output = variant.output
         bandwidth = math.ceil(max(playlist.peak_bitrates[name], output.bitrate))
-        # A passing segment with no pictures or no sound doesn't change what the stream holds.
+        # A passing segment with no pictures or no sound doesn't change what the stream holds,
+        # and a player must cope with the highest level.
         codecs = max(
-            (entry.segment.variants[name].codecs for entry in reversed(entries)),
-            key=lambda codecs: codecs.count(","),
+            (entry.segment.variants[name].codecs for entry in entries),
+            key=lambda codecs: (codecs.count(","), codecs),
         )
         lines += [
             f"#EXT-X-STREAM-INF:BANDWIDTH={bandwidth},RESOLUTION={output.width}x{output.height},"

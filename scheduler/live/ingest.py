@@ -5,10 +5,10 @@ import time
 import zlib
 from dataclasses import dataclass, field
 
-from scheduler.core.commands import Deliver
+from scheduler.core.commands import Deliver, Refusal
 from scheduler.live.playlist import Segment, Variant
 from scheduler.live.stream import Stream
-from scheduler.runtime.fleet import Fleet
+from scheduler.runtime.fleet import Fleet, Rejected
 from workers.contract.media import Container, Ladder, Shape
 from workers.contract.messages import Encoded, PassAudio, Probe, Transcoded
 
@@ -41,6 +41,8 @@ class Result:
 async def ingest(fleet: Fleet, stream: Stream, upload: Upload) -> Result:
     arrived_at = time.monotonic()
     probed = await fleet.probes.call(Probe(upload.data), PROBE_TIMEOUT_S)
+    if stream.ended:
+        raise Rejected(Refusal.ENDED, "its stream was ended", None)
     if probed.source is None:
         return await _pass_audio(fleet, stream, upload, arrived_at)
 
@@ -53,24 +55,28 @@ async def ingest(fleet: Fleet, stream: Stream, upload: Upload) -> Result:
         duration_s=probed.duration_s,
         containers=upload.containers,
         priority=stream.priority,
+        carry=stream.carry if stream.carry_is_news else None,
     )
     done, delivery = outcome.transcoded, outcome.delivery
+    stream.carry, stream.carry_is_news = done.carry, False
     names = [output.rendition.name for output in shape.outputs]
     renditions = dict(zip(names, done.renditions, strict=True))
     _list(stream, upload, arrived_at, shape, done, renditions)
-    stream.segments += 1
+    stream.note_success()
     stream.late += not delivery.on_time
     _log(stream, upload, delivery, done.dropped)
     return Result(renditions, done.dropped, delivery)
 
 
 async def _pass_audio(fleet: Fleet, stream: Stream, upload: Upload, arrived_at: float) -> Result:
-    done = await fleet.probes.call(PassAudio(upload.data, upload.containers), PROBE_TIMEOUT_S)
+    request = PassAudio(upload.data, upload.containers, stream.carry)
+    done = await fleet.probes.call(request, PROBE_TIMEOUT_S)
+    stream.carry, stream.carry_is_news = done.carry, True
     shape = stream.shape and stream.take_shape(upload.ladder, stream.shape.source)
     renditions = {r.name: done.renditions[0] for r in stream.ladder_for(upload.ladder).renditions}
     if shape:  # Until there has been a picture, there are no sizes for a playlist to name.
         _list(stream, upload, arrived_at, shape, done, renditions)
-    stream.segments += 1
+    stream.note_success()
     return Result(renditions, done.dropped, None)
 
 

@@ -4,6 +4,7 @@ A playlist may only grow at its end. So a segment's place is fixed as late as po
 player asks, or when the window moves on.
 """
 
+import re
 from bisect import insort
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from scheduler.live.numbering import Numbering
-from workers.contract.media import Output
+from workers.contract.media import Output, Rendition
 
 KEPT_PAST_WINDOW = 2
 """Segments still served to a player whose copy of the playlist is a little old."""
@@ -20,6 +21,8 @@ RECENT_SEGMENTS = 3
 """How many segment durations a sender may take to repeat or catch up."""
 JUMP_S = 0.5
 """A smaller gap or overlap can be the uneven last frame of a variable-rate source."""
+
+_LEVEL = re.compile(r"(?<=avc1|hvc1)[\w.]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,11 +85,9 @@ class Playlist:
             self._expected -= Counter([seq])
 
     def add(self, segment: Segment) -> None:
+        self.longest_s = max(self.longest_s, segment.duration_s)
         if self._is_restart(segment):
-            while self._waiting:
-                self._list_next()
-            self._seen.clear()
-            self._listed_seq = None
+            self.restart()
         elif segment.seq in self._seen:
             return
         self._seen[segment.seq] = segment.checksum, segment.arrived_at
@@ -96,6 +97,13 @@ class Playlist:
             insort(self._waiting, segment, key=lambda waiting: waiting.seq)
         if len(self._waiting) > self._window:
             self._list_next()
+
+    def restart(self) -> None:
+        """What comes next is from a sender that began again, whatever its numbers."""
+        while self._waiting:
+            self._list_next()
+        self._seen.clear()
+        self._listed_seq = None
 
     def entries(self, now: float) -> list[Entry]:
         while self._waiting and not self._must_wait(self._waiting[0], now):
@@ -113,7 +121,7 @@ class Playlist:
         checksum, arrived_at = self._seen[later]
         recent = segment.is_recent(since=arrived_at)
         if later == segment.seq:
-            return checksum != segment.checksum or (segment.seq <= 1 and not recent)
+            return checksum != segment.checksum or (segment.seq == 0 and not recent)
         return later - segment.seq > REMEMBERED or (segment.seq <= 1 and not recent)
 
     def _must_wait(self, segment: Segment, now: float) -> bool:
@@ -136,7 +144,6 @@ class Playlist:
         self._entries.append(entry)
         self._numbering.count += 1
         self._listed_seq = segment.seq
-        self.longest_s = max(self.longest_s, segment.duration_s)
         for name, variant in segment.variants.items():
             # A scrap of a segment is mostly its keyframe, and says nothing about the stream.
             bitrate = 8 * len(variant.data) / max(segment.duration_s, self.longest_s / 2, 0.1)
@@ -146,11 +153,14 @@ class Playlist:
 def _follows(before: Segment, after: Segment) -> bool:
     """Whether a player can go from one to the other without resetting its decoders."""
     gap_s = after.start_s - (before.start_s + before.duration_s)
-    return after.seq == before.seq + 1 and abs(gap_s) < JUMP_S and _form(before) == _form(after)
+    # Some senders count in seconds, so a gap in the numbers alone is no gap in the stream.
+    most_s = JUMP_S if after.seq == before.seq + 1 else min(JUMP_S, before.duration_s / 2)
+    return abs(gap_s) < most_s and _form(before) == _form(after)
 
 
-def _form(segment: Segment) -> list[tuple[str, int, int, str]]:
+def _form(segment: Segment) -> list[tuple[Rendition, int, int, str]]:
+    """Without the video's level, which can follow the rate control from segment to segment."""
     return [
-        (name, variant.output.width, variant.output.height, variant.codecs)
-        for name, variant in segment.variants.items()
+        (v.output.rendition, v.output.width, v.output.height, _LEVEL.sub("", v.codecs))
+        for v in segment.variants.values()
     ]

@@ -14,6 +14,7 @@ from scheduler.records import Keys
 from scheduler.units import AnyCase, FrameRate
 from workers.contract.geometry import resolve
 from workers.contract.media import Ladder, Shape, VideoFormat
+from workers.contract.messages import Carry
 
 IDLE_S = 15
 IDLE_SEGMENTS = 3
@@ -72,6 +73,10 @@ class Stream:
     """That of its latest segment."""
     ladder: Ladder | None = None
     """What it has been getting. It holds until the sender asks for another or goes idle."""
+    carry: Carry | None = None
+    carry_is_news: bool = False
+    """The core knows only the carries of segments with pictures."""
+    ended: bool = False
     in_flight: int = 0
     segments: int = 0
     late: int = 0
@@ -86,6 +91,10 @@ class Stream:
     def is_idle(self, now: float) -> bool:
         patience_s = max(IDLE_S, IDLE_SEGMENTS * self.playlist.longest_s)
         return not self.in_flight and now - self.seen_at > patience_s
+
+    def note_success(self) -> None:
+        self.segments += 1
+        self.failing = False
 
     def ladder_for(self, asked: Ladder | None) -> Ladder:
         declared = self.declaration.terms.renditions if self.declaration else None

@@ -9,7 +9,7 @@ from scheduler.core.commands import Refusal
 from scheduler.core.events import StreamEnded
 from scheduler.live.numbering import Numbering
 from scheduler.live.playlist import Playlist
-from scheduler.live.stream import Declaration, Stream, Terms
+from scheduler.live.stream import Declaration, Failure, Stream, Terms
 from scheduler.records import Keys, Records
 from scheduler.runtime.fleet import Fleet, Rejected
 from scheduler.settings import Settings
@@ -45,6 +45,7 @@ class Streams:
             stream = self._add(id)
         elif stream.is_idle(time.monotonic()):
             stream.ladder = None
+            stream.playlist.restart()
         stream.in_flight += 1
         try:
             yield stream
@@ -52,11 +53,22 @@ class Streams:
             stream.in_flight -= 1
             stream.seen_at = time.monotonic()
 
+    def note_failure(self, id: str, code: str, detail: str) -> None:
+        """Lists a failing sender, if there is room to."""
+        with suppress(Rejected), self.sending(id) as stream:
+            stream.failures += 1
+            stream.failing = True
+            stream.last_error = Failure(code, detail, time.time())
+
     async def declare(self, id: str, terms: Terms) -> Stream:
         """Raises `Rejected` if there is no room. Declaring again keeps the keys."""
         shape = terms.shape()
         with self.sending(id) as stream:
-            self._fleet.declare(id, terms.priority, shape)
+            try:
+                self._fleet.declare(id, terms.priority, shape)
+            except Rejected as refusal:
+                self.note_failure(id, refusal.refusal, refusal.detail)
+                raise
             before = stream.declaration
             stream.declaration = Declaration(terms, before.keys if before else Keys())
             try:
@@ -66,7 +78,7 @@ class Streams:
             except Exception:
                 stream.declaration = before
                 raise
-            stream.ladder = None
+            stream.ladder, stream.failing = None, False
             return stream
 
     async def end(self, stream: Stream) -> None:
@@ -94,7 +106,7 @@ class Streams:
 
     def _forget(self, stream: Stream) -> None:
         with suppress(KeyError):
-            del self.by_id[stream.id]
+            self.by_id.pop(stream.id).ended = True
             self._fleet.tell(StreamEnded(stream.id))
 
     def _make_room(self) -> None:

@@ -19,7 +19,7 @@ from scheduler.runtime.pool import Pool
 from scheduler.runtime.tasks import Tasks
 from workers.contract.faults import Fault, WorkError
 from workers.contract.media import Container, Shape
-from workers.contract.messages import Close, Open, Transcode, Transcoded
+from workers.contract.messages import Carry, Close, Open, Transcode, Transcoded
 
 log = logging.getLogger(__name__)
 
@@ -112,11 +112,13 @@ class Fleet:
         duration_s: float,
         containers: tuple[Container, ...],
         priority: int,
+        carry: Carry | None,
     ) -> Outcome:
+        """`carry`, if given, stands in for the one that the core holds."""
         number = next(self._numbers)
         return await self._submit(
             on.SegmentArrived(number, stream, seq, duration_s, shape, priority, len(data)),
-            Transcode(0, data, shape, containers),
+            Transcode(0, data, shape, containers, carry),
         )
 
     async def run_chunk(
@@ -180,9 +182,8 @@ class Fleet:
                 assert_never(command)
 
     async def _run(self, run: do.RunSegment, pending: _Pending) -> None:
-        request = replace(
-            pending.request, session=run.session, carry=run.carry, threads=run.threads
-        )
+        carry = pending.request.carry or run.carry
+        request = replace(pending.request, session=run.session, carry=carry, threads=run.threads)
         try:
             done = pending.transcoded = await self.crew.call(run.worker, request)
         except WorkError as error:

@@ -35,17 +35,18 @@ class Pool:
         """Raises `WorkError`. Cancelling the call kills the work."""
         async with self._slots:
             for _ in range(ATTEMPTS):
+                self._idle = [link for link in self._idle if link.alive]
+                link = self._idle.pop() if self._idle else await self._start()
                 try:
-                    return await self._call_one(request, timeout_s)
+                    return await self._lend(link, request, timeout_s)
                 except WorkError as error:
                     if error.fault is not Fault.WORKER_LOST:
                         raise
-                    last = error
-        raise WorkError(Fault.BAD_MEDIA, f"reading this input failed {ATTEMPTS} times: {last}")
+        ending = await link.ended
+        fault = Fault.BAD_MEDIA if ending.crashed else Fault.INTERNAL
+        raise WorkError(fault, f"reading this input failed {ATTEMPTS} times: {ending.reason}")
 
-    async def _call_one(self, request: Request[Reply], timeout_s: float | None) -> Reply:
-        self._idle = [link for link in self._idle if link.alive]
-        link = self._idle.pop() if self._idle else await self._start()
+    async def _lend(self, link: Link, request: Request[Reply], timeout_s: float | None) -> Reply:
         try:
             async with asyncio.timeout(timeout_s):
                 return await link.call(request)

@@ -114,6 +114,7 @@ def test_skips_repeats_and_a_restart_leave_an_ordered_playlist(daemon):
         ("0.ts", b"", 400, "empty_body", "empty"),
         ("0.ts", b"<html>not video</html>" * 50, 422, "bad_media", ""),
         ("0.ts?ladder=721p", None, 400, "bad_ladder", "the nearest is '720p'"),
+        ("0.ts?ladders=144p", None, 400, "bad_request", "the nearest is 'ladder'"),
         ("segment.ts", None, 400, "bad_request", "end it in a number"),
         ("0.mkv", None, 400, "bad_request", ".ts or .mp4"),
         ("index0.m4s", None, 400, "bad_request", "-hls_segment_type mpegts"),
@@ -142,13 +143,37 @@ def test_a_bad_push_names_its_cause_and_the_next_segment_works(
         ("/live/..%2Fup/0.ts", {}, "can't be a name"),
         ("/live/a%0D%0Ab/0.ts", {}, "can't be a name"),
         ("/live/cam/0.ts", {HEADER: '{"manifestID": "../up"}'}, "can't be a name"),
-        ("/live/cam/0.ts", {HEADER: "{oops"}, "Invalid JSON"),
+        ("/live/cam/720p/index.m3u8", {}, "/live/STREAM/"),
+        ("/index.m3u8", {}, "/live/STREAM/"),
     ],
 )
 def test_a_push_that_names_no_usable_stream_is_refused(daemon, path, headers, words):
     reply = daemon.request("PUT", path, live.segments()[0], headers=headers)
     assert words in reply.problem(400)["detail"]
+    assert words in daemon.log.splitlines()[-1]
     assert daemon.get("/v1/streams").json() == {"streams": []}
+
+
+def test_a_bad_livepeer_header_is_listed_under_the_urls_stream(daemon):
+    live.push(daemon, "cam", 0, None, headers={HEADER: "{oops"}).problem(400)
+    assert daemon.stream("cam")["last_error"]["code"] == "bad_ladder"
+
+
+def test_a_vast_rendition_is_refused_before_it_books_anything(daemon):
+    sliver = media.clip(frames=2, size=(16, 512))
+    assert daemon.push("vast", 0, sliver, [{"width": 8192}]).problem(422)["code"] == "over_limit"
+    assert daemon.devices()[0]["streams"] == 0
+
+
+def test_re_encoded_sound_runs_on_through_segments_with_no_pictures(daemon):
+    parts = media.segments(4, frames=10, fps=10, size=(160, 90), audio="ac3")
+    for seq, data in enumerate(parts):
+        if seq in (1, 2):
+            data = media.remux(data, keep=lambda packet, _: packet.stream.type == "audio")
+        daemon.push("cam", seq, data, live.LADDER).ok()
+    sound = media.play(b"".join(live.listed(daemon, "cam"))).sound
+    loudness = abs(sound[: len(sound) // 480 * 480]).reshape(-1, 480).max(axis=1)
+    assert loudness[10:-10].min() > 0.1
 
 
 def test_a_request_that_is_not_http_costs_one_log_line(daemon):

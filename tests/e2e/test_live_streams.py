@@ -49,6 +49,12 @@ def test_bad_terms_declare_nothing(daemon, terms, words):
     assert daemon.get("/v1/streams/cam").status == 404
 
 
+def test_an_undeclared_streams_push_url_takes_segments_too(daemon):
+    live.push(daemon, "cam", 0).ok()
+    daemon.request("PUT", f"{daemon.stream('cam')['push_url']}/1.ts", live.segments()[1]).ok()
+    assert len(live.listed(daemon, "cam")) == 2
+
+
 def test_declarations_keys_and_playlist_numbers_survive_a_crash(tmp_path):
     with Daemon(tmp_path) as daemon:
         stream = declare(daemon, "cam", ladder=live.LADDER, source=SOURCE).ok().json()

@@ -84,6 +84,8 @@ def test_keys_and_words_in_any_case():
         ([{"height": 360, "codec": "hevc", "profile": "high"}], "HEVC has no high profile"),
         ([{"name": "x"}], "needs a width or a height"),
         ([{"height": 360, "bitrate": 1e6, "gop": "", "colorDepth": 10}], "colorDepth"),
+        ([{"height": 360, "gop": 2}], "unknown key 'gop'"),
+        ([{"height": 360, "gop": "2", "codec": "hevc"}], "for a Livepeer profile, 'codec'"),
         ("360p,360P", "2 renditions named '360p'"),
         ("", "1 to 16 renditions, not 0"),
         (["360p"] * 17, "1 to 16 renditions, not 17"),
@@ -109,7 +111,6 @@ def test_a_livepeer_profile_as_a_real_client_sends_it():
             "gop": "0.0",
             "profile": "H264ConstrainedHigh",
             "encoder": "H.264",
-            "something-new": True,
         }
     )
     assert (rendition.fit, rendition.fps, rendition.profile) == (
@@ -131,6 +132,11 @@ def test_livepeer_gop(gop, interval_s):
 def test_livepeer_sizes(source, asked, made):
     profile = {"width": asked[0], "height": asked[1], "bitrate": 10**6, "fpsDen": 0}
     assert sizes([profile], *source) == [made]
+
+
+@pytest.mark.parametrize("mark", [{"fps": 0}, {"quality": 23}, {"profile": "H264Main"}])
+def test_what_only_livepeer_says_marks_a_profile(mark):
+    assert only({"width": 640, "bitrate": 10**6, **mark}).fit == "long-side"
 
 
 def test_a_named_box_turns_to_match_the_source():

@@ -70,7 +70,7 @@ def test_a_straggler_cannot_go_before_what_a_player_has_seen(playlist):
 
 def test_a_repeat_is_listed_once(playlist):
     assert play(playlist, segment(0), segment(1), segment(2)) == "0 1 2"
-    assert play(playlist, segment(1, at=5), segment(2, at=30), segment(3)) == "0 1 2 3"
+    assert play(playlist, segment(0, at=5), segment(1, at=30), segment(3)) == "0 1 2 3"
 
 
 @pytest.mark.parametrize("first, checksum", [(0, 0), (0, 99), (10, 0), (1000, 0)])
@@ -84,6 +84,19 @@ def test_a_jump_in_time_or_size_is_a_discontinuity(playlist):
     smaller = replace(OUTPUT, width=480)
     segments = segment(0), segment(1, start_s=50), segment(2, start_s=52, output=smaller)
     assert play(playlist, *segments) == "0 |1 |2"
+
+
+def test_numbers_that_count_seconds_and_a_change_of_level_are_no_discontinuity(playlist):
+    first, second = segment(100, start_s=0), segment(102, start_s=2)
+    second.variants["360p"] = replace(second.variants["360p"], codecs="avc1.64001f")
+    assert play(playlist, first, second, segment(104, start_s=4)) == "100 102 104"
+    assert 'CODECS="avc1.64001f"' in hls.master(playlist, playlist.entries(0))
+
+
+def test_after_a_restart_the_same_segments_are_listed_again(playlist):
+    play(playlist, segment(10), segment(11))
+    playlist.restart()
+    assert play(playlist, segment(10, at=60), segment(11, at=62)) == "10 11 |10 11"
 
 
 def test_a_new_ladder_starts_a_new_window(playlist):
