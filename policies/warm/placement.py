@@ -18,6 +18,8 @@ def place(request: LiveRequest, fleet: Fleet, use: Mechanisms) -> Placement:
     stream = request.stream
     home, own = stream.home, stream.session
     if home is None or home not in request.routes(home.device):
+        if own and any(own in route.sessions for route in request.routes(own.device)):
+            return Run(own, "its own session, which serves its new format and ladder too")
         return _settle(request, fleet, use)
     if own is not None:
         return _spill(request, fleet, home, own, use) or Run(own, "its own session")

@@ -74,6 +74,15 @@ def test_a_declared_stream_is_warm_from_its_first_segment(rig):
     assert rig.transcode("a").start == "warm"
 
 
+def test_a_stream_keeps_its_session_through_a_change_that_the_session_can_serve():
+    rig = Rig().add(CPU, "a", "b", share=1)
+    rig.tell(ev.StreamDeclared("x", shape=USUAL))
+    load = rig.wait(1).device("a").load
+    answer = rig.transcode("x", shape(ladder=(360,)))
+    assert (answer.device, answer.start) == ("a", "warm")
+    assert 0 < rig.device("a").load < load / 2
+
+
 def test_declarations_past_capacity_are_declined(rig):
     for name in names(30):
         rig.tell(ev.StreamDeclared(name, shape=HEAVY))
