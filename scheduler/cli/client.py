@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import signal
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from typing import Any, Self, TypeVar
 
@@ -18,6 +19,7 @@ from scheduler.errors import UserError, os_cause
 from scheduler.settings import Settings
 
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 CONNECT_TIMEOUT_S = 10
 POLL_S = 0.1
@@ -99,6 +101,20 @@ async def private_daemon(**flags: object) -> AsyncIterator[Client]:
         async with serving(settings) as url, Client(url, token) as client:
             await client.devices_started()
             yield client
+
+
+def run_command(work: Awaitable[T]) -> T:
+    """`asyncio.run`, but SIGTERM unwinds it as Ctrl-C does, so workers and temporary files go."""
+
+    async def main() -> T:
+        task = asyncio.ensure_future(work)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        return await task
+
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
 
 
 def _server_url(text: str) -> URL:

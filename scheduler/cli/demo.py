@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import signal
 from collections import Counter
 from fractions import Fraction
 from typing import Annotated
@@ -12,7 +11,7 @@ from rich.console import Console
 from rich.markup import escape
 
 from scheduler import logs
-from scheduler.cli.client import ApiError, Client, private_daemon
+from scheduler.cli.client import ApiError, Client, private_daemon, run_command
 from scheduler.runtime.link import running
 from scheduler.runtime.local import LocalHost, find_gpus
 from scheduler.runtime.nvml import NoDriver
@@ -36,12 +35,10 @@ def demo(
 ) -> None:
     """Push generated live streams at a daemon, and show where each segment ran."""
     logs.configure("text", "warning")
-    asyncio.run(_demo(keep, port))
+    run_command(_demo(keep, port))
 
 
 async def _demo(keep: bool, port: int) -> None:
-    # Leave as for Ctrl-C, so that the workers and the temporary state go too.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     console.print("Making a test clip and starting a daemon...")
     async with running(LocalHost()) as worker:
         clip = await worker.call(CLIP)
