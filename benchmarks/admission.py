@@ -3,7 +3,7 @@
 Passes if some streams are refused, the admitted ones stay on time, and the drain loses no segment.
 Run it from the repository's root on a quiet machine. Raise --streams if none is refused.
 
-    python -m benchmarks.admission [--streams N] [--ladder NAMES]
+    python -m benchmarks.admission [--streams N] [--height N] [--ladder NAMES]
 """
 
 import argparse
@@ -74,9 +74,10 @@ def drain(daemon: Daemon, clip: bytes, ladder: str) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", type=int, default=10)
+    parser.add_argument("--height", type=int, default=720, help="of the generated source")
     parser.add_argument("--ladder", default="360p,240p")
     args = parser.parse_args()
-    clip = media.clip(frames=30 * SEGMENT_S, size=(1280, 720))
+    clip = media.clip(frames=30 * SEGMENT_S, size=(args.height * 16 // 9, args.height))
     streams = [f"stream-{number}" for number in range(args.streams)]
     with tempfile.TemporaryDirectory() as folder, Daemon(folder, "--devices", "cpu:2") as daemon:
         held = overload(daemon, streams, clip, args.ladder)

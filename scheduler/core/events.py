@@ -129,6 +129,8 @@ class SegmentArrived:
     priority: int = 0
     """The higher, the later its stream is shed."""
     size_bytes: int = 0
+    age_s: float = 0.0
+    """How long ago its body had fully arrived, which is when its time began to run."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,8 +42,9 @@ def on_segment(fleet: Fleet, event: SegmentArrived) -> None:
         fleet.commands.append(Reject(event.segment, Refusal.QUEUE_FULL, detail, duration_s))
     else:
         work = _work(fleet, stream, event.shape)
-        deadline = _deadline(stream, now)
-        segment = Segment(event.segment, stream, event.seq, work, duration_s, now, deadline)
+        arrived_at = now - event.age_s
+        deadline = _deadline(stream, arrived_at)
+        segment = Segment(event.segment, stream, event.seq, work, duration_s, arrived_at, deadline)
         segment.alone = stream.convicted
         fleet.segments[segment.id] = segment
         stream.pending += 1
@@ -104,17 +105,17 @@ def _work(fleet: Fleet, stream: Stream, shape: Shape) -> Work:
     return fleet.catalog.work(shape, live=True)
 
 
-def _deadline(stream: Stream, now: float) -> float:
+def _deadline(stream: Stream, arrived_at: float) -> float:
     """A sender that runs ahead of real time gets later deadlines, so it can't make others late."""
     duration_s = stream.duration_s
-    lead_s = stream.paced_until - now
+    lead_s = stream.paced_until - arrived_at
     if lead_s <= 0:
         lead_s = 0.0
     elif lead_s > MOST_LEAD_S:
         lead_s = MOST_LEAD_S
-    stream.paced_until = now + lead_s + duration_s
+    stream.paced_until = arrived_at + lead_s + duration_s
     jitter_s = JITTER * duration_s
-    return stream.paced_until - jitter_s if lead_s > jitter_s else now + duration_s
+    return stream.paced_until - jitter_s if lead_s > jitter_s else arrived_at + duration_s
 
 
 def _reserve(fleet: Fleet, stream: Stream, shape: Shape) -> Admit | Decline:

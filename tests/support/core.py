@@ -104,11 +104,11 @@ class Rig:
             self._obey(command)
         return commands
 
-    def push(self, stream, video=USUAL, duration_s=2.0, priority=0):
+    def push(self, stream, video=USUAL, duration_s=2.0, **options):
         """The segment's number, which is its key in `answers`."""
         seq = next(self._seqs[stream])
         return self._send(
-            ev.SegmentArrived(next(self._numbers), stream, seq, duration_s, video, priority)
+            ev.SegmentArrived(next(self._numbers), stream, seq, duration_s, video, **options)
         )
 
     def chunk(self, job, video=USUAL, duration_s=10.0, **options):

@@ -49,7 +49,7 @@ class Mischief:
 
     def push(self):
         name, duration_s = self.dice.choice(names(8)), self.dice.choice([0, 0.5, 2, 2, 10])
-        self.rig.push(name, self.video(name), duration_s, self.dice.randrange(2))
+        self.rig.push(name, self.video(name), duration_s, priority=self.dice.randrange(2))
 
     def wait(self):
         self.rig.wait(self.dice.choice([0.005, 0.05, 0.3, 1, 4]))

@@ -61,6 +61,12 @@ def test_a_sender_that_waits_for_a_late_reply_keeps_its_booking():
         assert rig.wait(0.4).device("cpu").load > 1
 
 
+def test_the_time_before_the_core_heard_of_a_segment_counts_against_it(rig):
+    rig.transcode("a")
+    answer = rig.answer(rig.push("a", age_s=1.99))
+    assert not answer.on_time and answer.queue_s == pytest.approx(1.99)
+
+
 def test_a_streams_queue_is_bounded(rig):
     *accepted, last = (rig.push("a") for _ in range(33))
     assert rig.answers[last].refusal is cmd.Refusal.QUEUE_FULL
