@@ -44,7 +44,7 @@ def table(summaries: Sequence[Summary]) -> Table:
     for s in summaries:
         made.add_row(
             *map(str, (s.streams, s.segments, f"{s.on_time:.1%}", s.late, s.refused, s.failed)),
-            f"{s.source_fps:.0f}",
+            "-" if s.source_fps is None else f"{s.source_fps:.0f}",
             _seconds(s.first_segment)[0],
             *_seconds(s.steady_segment),
         )

@@ -56,7 +56,8 @@ class Summary:
     refused: int
     failed: int
     cold_starts: int
-    source_fps: float
+    source_fps: float | None
+    """Only of a load sent flat out. Otherwise the senders set it."""
     first_segment: Times | None
     steady_segment: Times | None
 
@@ -65,7 +66,7 @@ class Summary:
         return self.on_time >= TARGET
 
 
-def summarise(rows: Sequence[Row]) -> Summary:
+def summarise(rows: Sequence[Row], flat_out: bool = False) -> Summary:
     outcomes = Counter(row.outcome for row in rows)
     done = [row for row in rows if row.transcoded]
     return Summary(
@@ -76,7 +77,7 @@ def summarise(rows: Sequence[Row]) -> Summary:
         refused=outcomes["refused"],
         failed=outcomes["failed"],
         cold_starts=sum(row.start == "cold" for row in rows),
-        source_fps=source_fps(rows),
+        source_fps=source_fps(rows) if flat_out else None,
         first_segment=Times.of([row.took_s for row in done if not row.seq]),
         steady_segment=Times.of([row.took_s for row in done if row.seq]),
     )

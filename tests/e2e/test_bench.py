@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import signal
+import subprocess
 from asyncio import get_running_loop
 
 import pytest
@@ -14,7 +15,7 @@ from scheduler.cli.bench import bench
 from scheduler.cli.client import Client
 from scheduler.errors import UserError
 from tests.support import media
-from tests.support.daemon import run_cli
+from tests.support.daemon import WARMLANE, clean_env, wait_until
 
 LADDER = '[{"width": 64, "height": 36}]'
 SMALL = ("--ladder", LADDER, "--segment-seconds", "0.5")
@@ -40,20 +41,17 @@ def limit_streams(daemon):
 
 
 def run_here(*args):
-    app, before = typer.Typer(), signal.getsignal(signal.SIGTERM)
+    app = typer.Typer()
     app.command()(bench)
-    try:
-        return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
 
 
 def test_a_live_load_gives_a_row_for_each_segment_and_leaves_no_stream(daemon, clip, tmp_path):
     flags = ("--streams", 2, "--seconds", 1.5, "--csv", tmp_path / "rows.csv", "--json")
 
-    done = run_cli("bench", clip, "--server", daemon.url, *SMALL, *flags)
+    done = run_here(clip, "--server", daemon.url, *SMALL, *flags)
 
-    assert done.returncode == 0, done.stderr
+    assert done.exit_code == 0, done.stderr
     (result,) = json.loads(done.stdout)["results"]
     assert (result["streams"], result["segments"], result["failed"]) == (2, 6, 0)
     with (tmp_path / "rows.csv").open(newline="") as file:
@@ -86,6 +84,19 @@ def test_flat_out_reports_throughput(daemon, clip):
     (result,) = json.loads(done.stdout)["results"]
     assert result["segments"] >= 1
     assert result["source_fps"] > 0
+
+
+def test_sigterm_ends_its_streams_even_in_a_background_job(daemon, clip):
+    command = [*WARMLANE, "bench", clip, "--server", daemon.url, *SMALL, "--streams", "1"]
+    ignoring_sigint = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command]
+
+    with subprocess.Popen(ignoring_sigint, env=clean_env(), stderr=subprocess.PIPE) as process:
+        wait_until(lambda: any(s["segments"] for s in daemon.get("/v1/streams").json()["streams"]))
+        process.terminate()
+        assert b"Traceback" not in process.stderr.read()
+
+    assert process.returncode == 128 + signal.SIGTERM
+    assert not daemon.get("/v1/streams").json()["streams"]
 
 
 async def test_live_sending_goes_on_while_replies_are_held_up(daemon, clip):
