@@ -1,23 +1,19 @@
 """`warmlane bench`: from flags to loads on a daemon, and from their results to the screen."""
 
-import asyncio
 import json
-import signal
 import sys
-from collections.abc import Awaitable
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from rich.console import Console
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from scheduler import logs
 from scheduler.bench.search import MOST_STREAMS
+from scheduler.cli.client import run_command
 from scheduler.errors import UserError
 from scheduler.ladders import parse_ladder
-
-T = TypeVar("T")
 
 LONGEST_S = 24 * 3600
 
@@ -74,10 +70,7 @@ def bench(
 
     pace: Pace = "flat out" if flat_out else "together" if together else "in turn"
     plan = Plan(clip, segment_seconds, ladder, streams or 1, search, pace, seconds)
-    try:
-        runs, most = asyncio.run(_until_terminated(carry_out(plan, server, csv, _tell)))
-    except asyncio.CancelledError:
-        raise Exit(128 + signal.SIGTERM) from None
+    runs, most = run_command(carry_out(plan, server, csv, _tell))
 
     summaries = [summarise(runs[load], flat_out) for load in sorted(runs)]
     if as_json:
@@ -90,13 +83,6 @@ def bench(
         _tell(cause)
     if plots:
         plots.plot(clip.name, runs, most or min(runs), plot)
-
-
-async def _until_terminated(work: Awaitable[T]) -> T:
-    """SIGTERM cancels it as Ctrl-C does, so that its streams are ended and its daemon goes too."""
-    task = asyncio.ensure_future(work)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-    return await task
 
 
 def _tell(line: str) -> None:

@@ -95,7 +95,7 @@ def test_sigterm_ends_its_streams_even_in_a_background_job(daemon, clip):
         process.terminate()
         assert b"Traceback" not in process.stderr.read()
 
-    assert process.returncode == 128 + signal.SIGTERM
+    assert process.returncode == 128 + signal.SIGINT  # It leaves as for Ctrl-C.
     assert not daemon.get("/v1/streams").json()["streams"]
 
 
