@@ -55,6 +55,7 @@ async def ingest(fleet: Fleet, stream: Stream, upload: Upload) -> Result:
         duration_s=probed.duration_s,
         containers=upload.containers,
         priority=stream.priority,
+        age_s=time.monotonic() - arrived_at,
         carry=stream.carry if stream.carry_is_news else None,
     )
     done, delivery = outcome.transcoded, outcome.delivery

@@ -112,12 +112,13 @@ class Fleet:
         duration_s: float,
         containers: tuple[Container, ...],
         priority: int,
+        age_s: float,
         carry: Carry | None,
     ) -> Outcome:
         """`carry`, if given, stands in for the one that the core holds."""
         number = next(self._numbers)
         return await self._submit(
-            on.SegmentArrived(number, stream, seq, duration_s, shape, priority, len(data)),
+            on.SegmentArrived(number, stream, seq, duration_s, shape, priority, len(data), age_s),
             Transcode(0, data, shape, containers, carry),
         )
 
