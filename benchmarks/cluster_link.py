@@ -19,7 +19,7 @@ from tests.support.cluster import Cluster, seal
 from tests.support.daemon import Daemon, wait_until
 
 LADDER = [{"name": "out", "height": 360, "bitrate": "3600k", "speed": "ultrafast"}]
-WARM_UP = 20
+WARM_UP = 3
 REPLAY = """
 import sys
 
