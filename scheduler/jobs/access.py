@@ -18,10 +18,14 @@ def is_url(text: str) -> bool:
     return "://" in text
 
 
+def parse_url(text: str) -> URL:
+    """Escapes stay as they were written, since spelling them afresh breaks a signed URL."""
+    return URL(quote(text.strip(), safe=punctuation), encoded=True)
+
+
 def allowed_url(text: str, hosts: Sequence[str], base: URL | None = None) -> URL:
     try:
-        # Escapes stay as they were written, since spelling them afresh breaks a signed URL.
-        url = URL(quote(text.strip(), safe=punctuation), encoded=True)
+        url = parse_url(text)
         url = base.join(url) if base else url
         host, port = url.host, url.port
     except ValueError as error:

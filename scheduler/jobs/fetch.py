@@ -5,9 +5,8 @@ from http import HTTPStatus
 from pathlib import Path
 
 import aiohttp
-from yarl import URL
 
-from scheduler.jobs.access import allowed_url
+from scheduler.jobs.access import allowed_url, parse_url
 from scheduler.jobs.disk import receive
 from scheduler.jobs.job import JobError
 from scheduler.jobs.settings import JobSettings
@@ -33,7 +32,7 @@ async def fetch(http: aiohttp.ClientSession, url: str, path: Path, settings: Job
 
 def without_secrets(url: str) -> str:
     """Passwords and signed queries stay out of listings, errors and logs."""
-    return str(URL(url).with_user(None).with_query(None))
+    return str(parse_url(url).with_user(None).with_query(None))
 
 
 def describe(error: Exception) -> str:

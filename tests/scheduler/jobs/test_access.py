@@ -3,6 +3,7 @@
 import pytest
 
 from scheduler.jobs.access import allowed_url
+from scheduler.jobs.fetch import without_secrets
 from scheduler.jobs.job import JobError
 from scheduler.jobs.settings import JobSettings
 
@@ -45,3 +46,15 @@ def test_allowed(url):
 def test_refused(url):
     with pytest.raises(JobError):
         allowed_url(url, HOSTS)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "\N{NO-BREAK SPACE}http://media.test:81/a ",
+        "http://user:\N{ACCOUNT OF}@media.test:81/a?signature=secret",
+    ],
+)
+def test_a_url_that_is_accepted_can_be_shown(url):
+    allowed_url(url, HOSTS)
+    assert without_secrets(url) == "http://media.test:81/a"
