@@ -59,7 +59,16 @@ def allowed_input(text: str, root: Path | None) -> Path:
     return path
 
 
-def allowed_output(text: str, root: Path | None) -> Path:
+def allowed_output(order: Order, root: Path | None) -> Path:
+    """HLS has a folder for each rendition, and any of them may be there already as a link."""
+    folder = _output_folder(str(order.output), root)
+    if order.format == "hls":
+        for rendition in order.ladder.renditions:
+            _output_folder(f"{order.output}/{rendition.name}", root)
+    return folder
+
+
+def _output_folder(text: str, root: Path | None) -> Path:
     path = _under(root, text, "--output-root")
     if any(place.is_file() for place in (path, *path.parents)):
         raise JobError("bad_request", f"output {text!r} must be a folder, but a file is in the way")
@@ -86,6 +95,7 @@ def refuse_overwriting(source: Path, order: Order) -> None:
         return
     for rendition in order.ladder.renditions:
         target = order.output / rendition.name
-        if source == Path(f"{target}.mp4") or (order.format == "hls" and source.parent == target):
+        among_segments = order.format == "hls" and source.parent == target.resolve()
+        if among_segments or source == Path(f"{target}.mp4"):
             detail = f"rendition {rendition.name!r} would overwrite the input; name another output"
             raise JobError("bad_request", detail)

@@ -95,7 +95,7 @@ class Run:
     async def _join(self, plan: Plan, outputs: tuple[Output, ...]) -> dict[str, object]:
         tools, order = self._tools, self.job.order
         if order.output:
-            await off_loop(allowed_output, str(order.output), tools.settings.output_root)
+            await off_loop(allowed_output, order, tools.settings.output_root)
         staging = tools.folders.staging(self.job)
         await off_loop(disk.make_empty, staging)
         reserve = tools.settings.min_free_disk

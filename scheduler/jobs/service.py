@@ -112,7 +112,7 @@ class JobService:
         if order.webhook is not None:
             access.allowed_url(order.webhook, settings.allow_host)
         if order.output is not None:
-            output = access.allowed_output(str(order.output), settings.output_root)
+            output = access.allowed_output(order, settings.output_root)
             order = order.model_copy(update={"output": output})
         if order.input is not None and access.is_url(order.input):
             access.allowed_url(order.input, settings.allow_host)

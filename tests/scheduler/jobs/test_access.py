@@ -1,11 +1,12 @@
-"""The rules for hosts. Nothing here makes a connection."""
+"""The rules for hosts and paths. Nothing here makes a connection."""
 
 import pytest
 
-from scheduler.jobs.access import allowed_url
+from scheduler.jobs.access import allowed_output, allowed_url, refuse_overwriting
 from scheduler.jobs.fetch import without_secrets
-from scheduler.jobs.job import JobError
+from scheduler.jobs.job import JobError, Order
 from scheduler.jobs.settings import JobSettings
+from scheduler.ladders import parse_ladder
 
 HOSTS = JobSettings(
     allow_host="Media.test, *.cdn.test , hooks.test:443, https://pasted.test/a/b, ::1"
@@ -58,3 +59,16 @@ def test_refused(url):
 def test_a_url_that_is_accepted_can_be_shown(url):
     allowed_url(url, HOSTS)
     assert without_secrets(url) == "http://media.test:81/a"
+
+
+def test_a_linked_rendition_folder_leads_neither_out_of_the_root_nor_onto_the_input(tmp_path):
+    root, raw = tmp_path / "root", tmp_path / "raw"
+    root.mkdir()
+    raw.mkdir()
+    (root / "144p").symlink_to(raw)
+    order = Order(output=root, ladder=parse_ladder("144p"), format="hls")
+    with pytest.raises(JobError, match="outside the daemon's --output-root"):
+        allowed_output(order, root)
+    assert allowed_output(order, tmp_path) == root
+    with pytest.raises(JobError, match="would overwrite the input"):
+        refuse_overwriting(raw / "00000.ts", order)
