@@ -52,9 +52,9 @@ def host_rule(text: str) -> URL:
     return rule
 
 
-def allowed_input(text: str, root: Path | None) -> Path:
+def allowed_input(text: str, root: Path | None, *, must_exist: bool = True) -> Path:
     path = _under(root, text, "--input-root")
-    if not path.is_file():
+    if must_exist and not path.is_file():
         raise JobError("input_not_found", f"there is no file at {text!r}")
     return path
 

@@ -69,8 +69,11 @@ class JobService:
 
     async def submit(self, order: Order, *, origin: str, idempotency_key: str | None) -> Job:
         """For an input that is a path or a URL. Returns once the job is safely on disk."""
-        order = await off_loop(self._checked, order)
-        await off_loop(require_space, self._state_dir, self._settings.min_free_disk)
+        # A repeat makes no job, so it needs no room, and its input may have been cleared away.
+        is_new = idempotency_key is None or not await self.store.has_key(idempotency_key)
+        order = await off_loop(self._checked, order, must_exist=is_new)
+        if is_new:
+            await off_loop(require_space, self._state_dir, self._settings.min_free_disk)
         return await self._add(_new_id(), order, origin, idempotency_key, None)
 
     async def upload(
@@ -106,7 +109,7 @@ class JobService:
         await self.store.remove(job.id)
         await off_loop(self.folders.erase, job.id)
 
-    def _checked(self, order: Order) -> Order:
+    def _checked(self, order: Order, *, must_exist: bool = True) -> Order:
         """The order with its paths made absolute."""
         settings = self._settings
         if order.webhook is not None:
@@ -117,7 +120,7 @@ class JobService:
         if order.input is not None and access.is_url(order.input):
             access.allowed_url(order.input, settings.allow_host)
         elif order.input is not None:
-            source = access.allowed_input(order.input, settings.input_root)
+            source = access.allowed_input(order.input, settings.input_root, must_exist=must_exist)
             access.refuse_overwriting(source, order)
             order = order.model_copy(update={"input": str(source)})
         return order

@@ -98,6 +98,10 @@ class Store:
         return _one(db, "WHERE id = ?", job_id)
 
     @_transaction
+    def has_key(self, db: Connection, idempotency_key: str) -> bool:
+        return _one(db, "WHERE idempotency_key = ?", idempotency_key) is not None
+
+    @_transaction
     def page(
         self, db: Connection, state: State | None, before: int | None, limit: int
     ) -> tuple[list[Job], int | None]:

@@ -1,0 +1,28 @@
+"""The service with no fleet: jobs are accepted, and never start."""
+
+import asyncio
+
+import pytest
+
+from scheduler.jobs.job import JobError, Order
+from scheduler.jobs.queue import Queue
+from scheduler.jobs.service import JobService
+from scheduler.jobs.settings import JobSettings
+from scheduler.ladders import DEFAULT_LADDER
+
+
+@pytest.fixture
+def service(tmp_path, monkeypatch):
+    monkeypatch.setattr(Queue, "run", lambda _: asyncio.Event().wait())
+    return JobService(JobSettings(input_root=tmp_path, min_free_disk=0), tmp_path, fleet=None)
+
+
+async def test_a_repeat_gets_its_job_after_the_input_has_gone(service, tmp_path):
+    order = Order(input="a.mp4", ladder=DEFAULT_LADDER)
+    (tmp_path / "a.mp4").touch()
+    async with service:
+        first = await service.submit(order, origin="", idempotency_key="k")
+        (tmp_path / "a.mp4").unlink()
+        assert await service.submit(order, origin="", idempotency_key="k") == first
+        with pytest.raises(JobError, match="no file"):
+            await service.submit(order, origin="", idempotency_key="other")
