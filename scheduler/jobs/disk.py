@@ -15,7 +15,7 @@ from zipfile import ZipFile, ZipInfo
 
 from pydantic import ByteSize, ValidationError
 
-from scheduler.jobs.job import Checkpoint, Job, JobError
+from scheduler.jobs.job import JOB_ID, Checkpoint, Job, JobError
 from workers.contract.files import MASTER_PLAYLIST, Workspace, require_space, sync, written
 from workers.contract.messages import Transcoded
 
@@ -63,10 +63,11 @@ class Folders:
         self.outputs.mkdir(exist_ok=True)
 
     def strays(self, unfinished: Collection[str], succeeded: Collection[str]) -> set[str]:
-        """Ids with files that a crash left behind."""
+        """Ids with files that a crash left behind. Any other name may be the user's own."""
         working = {path.name for path in self.work.iterdir()}
         kept = {path.name for path in self.outputs.iterdir()}
-        return (working | kept.difference(succeeded)).difference(unfinished)
+        unclaimed = (working | kept.difference(succeeded)).difference(unfinished)
+        return set(filter(JOB_ID.fullmatch, unclaimed))
 
     def tidy(self, job: Job) -> None:
         """Leaves nothing of a finished job but the outputs of a success."""

@@ -1,5 +1,7 @@
 """A job as it is stored. Old records must always load, so a new field needs a default."""
 
+import re
+import secrets
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +13,11 @@ from workers.contract.media import Ladder
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 UNFINISHED: tuple[State, ...] = ("queued", "running")
+JOB_ID = re.compile(r"[0-9a-f]{20}")
+
+
+def new_id() -> str:
+    return secrets.token_hex(10)
 
 
 class Record(BaseModel):

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import secrets
 import time
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
@@ -14,7 +13,7 @@ import aiohttp
 
 from scheduler.jobs import access
 from scheduler.jobs.disk import Folders, off_loop, receive
-from scheduler.jobs.job import UNFINISHED, Job, Order
+from scheduler.jobs.job import UNFINISHED, Job, Order, new_id
 from scheduler.jobs.queue import Queue
 from scheduler.jobs.run import Tools
 from scheduler.jobs.settings import JobSettings
@@ -74,7 +73,7 @@ class JobService:
         order = await off_loop(self._checked, order, must_exist=is_new)
         if is_new:
             await off_loop(require_space, self._state_dir, self._settings.min_free_disk)
-        return await self._add(_new_id(), order, origin, idempotency_key, None)
+        return await self._add(new_id(), order, origin, idempotency_key, None)
 
     async def upload(
         self,
@@ -86,7 +85,7 @@ class JobService:
         idempotency_key: str | None,
     ) -> Job:
         order = await off_loop(self._checked, order)
-        job_id, settings = _new_id(), self._settings
+        job_id, settings = new_id(), self._settings
         try:
             sha256 = await receive(
                 body,
@@ -178,10 +177,6 @@ class JobService:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(EXPIRE_EVERY_S, retention_s)):
                         await self._finished.wait()
-
-
-def _new_id() -> str:
-    return secrets.token_hex(10)
 
 
 def _http_client() -> aiohttp.ClientSession:

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from scheduler.jobs.job import JobError, Order
+from scheduler.jobs.job import JobError, Order, new_id
 from scheduler.jobs.queue import Queue
 from scheduler.jobs.service import JobService
 from scheduler.jobs.settings import JobSettings
@@ -26,3 +26,13 @@ async def test_a_repeat_gets_its_job_after_the_input_has_gone(service, tmp_path)
         assert await service.submit(order, origin="", idempotency_key="k") == first
         with pytest.raises(JobError, match="no file"):
             await service.submit(order, origin="", idempotency_key="other")
+
+
+@pytest.mark.parametrize("folder", ["work", "outputs"])
+async def test_starting_clears_what_a_crash_left_and_nothing_of_the_user_s(
+    service, tmp_path, folder
+):
+    for name in new_id(), "thesis":
+        (tmp_path / folder / name).mkdir(parents=True)
+    async with service:
+        assert [path.name for path in (tmp_path / folder).iterdir()] == ["thesis"]
