@@ -3,7 +3,6 @@
 import asyncio
 import re
 import secrets
-import signal
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from rich.progress import Progress, TaskID
 from rich.text import Text
 from yarl import URL
 
-from scheduler.cli.client import ApiError, Client, private_daemon
+from scheduler.cli.client import ApiError, Client, private_daemon, run_command
 from scheduler.cli.transcode_files import Item, find_items, scratch_folder
 from scheduler.errors import UserError, unknown
 from scheduler.jobs.disk import off_loop, remove
@@ -32,7 +31,6 @@ TRANSFERS_AT_ONCE = 3
 POLL_S = 0.2
 RECONNECT_FOR_S = 60
 DOWNLOAD_BYTES = 1 << 20
-INTERRUPTED = 130
 PLAYLIST_FILE = re.compile(r'^(?:#EXT-X-MAP:URI=")?(\w+\.\w+)"?$', re.MULTILINE)
 OUTPUT_FILE = re.compile(r"/outputs/((?:\w[^/]*/)?\w[^/]*)$")
 
@@ -72,10 +70,7 @@ def transcode(
     if wanted:
         with scratch_folder(output) as scratch, Progress(console=console, transient=True) as bars:
             batch = _Batch(output, scratch, options, server is not None, bars, tally)
-            try:
-                asyncio.run(batch.run(partial(_daemon, server, scratch, devices), wanted))
-            except (KeyboardInterrupt, asyncio.CancelledError):
-                raise typer.Exit(INTERRUPTED) from None
+            run_command(batch.run(partial(_daemon, server, scratch, devices), wanted))
     console.print(
         f"{tally['done']} transcoded, {tally['skipped']} skipped as finished,"
         f" {tally['failed']} failed, in {time.monotonic() - began:.1f} s"
@@ -112,8 +107,6 @@ class _Batch:
     )
 
     async def run(self, daemon: Callable[[], Connection], items: list[Item]) -> None:
-        if task := asyncio.current_task():
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         total = self.bars.add_task(f"{len(items)} files", total=len(items), visible=len(items) > 1)
         waiting = iter(items)
 
