@@ -14,7 +14,7 @@ from scheduler.api.routing import Routes, read_json
 from scheduler.errors import UserError
 from scheduler.forms import Form
 from scheduler.jobs.disk import off_loop
-from scheduler.jobs.job import Job, JobError, Order, State
+from scheduler.jobs.job import MAX_PRIORITY, Job, JobError, Order, State
 from scheduler.jobs.service import JobService
 from scheduler.jobs.view import JobView
 from scheduler.ladders import LadderSpec, parse_ladder
@@ -49,7 +49,9 @@ routes = Routes()
 class JobOptions(Form):
     ladder: LadderSpec | None = None
     format: AnyCase[Format] = "mp4"
-    priority: int = Field(default=0, ge=-1000, le=1000, description="The higher, the sooner.")
+    priority: int = Field(
+        default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="The higher, the sooner."
+    )
     webhook: Address | None = Field(default=None, description="Is sent the job when it ends.")
     output: Address | None = Field(default=None, description="A folder under `--output-root`.")
 

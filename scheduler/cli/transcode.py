@@ -22,8 +22,10 @@ from scheduler.cli.client import ApiError, Client, private_daemon, run_command
 from scheduler.cli.transcode_files import Item, find_items, scratch_folder
 from scheduler.errors import UserError, unknown
 from scheduler.jobs.disk import off_loop, remove
+from scheduler.jobs.job import MAX_PRIORITY
 from scheduler.jobs.view import JobView
 from scheduler.ladders import parse_ladder
+from scheduler.units import expand_home
 from workers.contract.files import MASTER_PLAYLIST, Format, sync
 
 FILES_AT_ONCE = 16
@@ -52,7 +54,12 @@ def transcode(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Transcode finished files again.")
     ] = False,
-    priority: Annotated[int, typer.Option(help="On a server: the higher, the sooner.")] = 0,
+    priority: Annotated[
+        int,
+        typer.Option(
+            min=-MAX_PRIORITY, max=MAX_PRIORITY, help="On a server: the higher, the sooner."
+        ),
+    ] = 0,
     devices: Annotated[
         str | None, typer.Option(help="For the private daemon, as in serve.")
     ] = None,
@@ -61,9 +68,12 @@ def transcode(
     formats: dict[str, Format] = {name: name for name in get_args(Format)}
     if (kind := formats.get(format.strip().lower())) is None:
         raise unknown("format", format, formats)
-    output, renditions = output.expanduser(), parse_ladder(ladder)
-    items = find_items(inputs, output)
-    wanted = [item for item in items if overwrite or not item.is_done(output, renditions, kind)]
+    output, renditions = expand_home(output), parse_ladder(ladder)
+    try:
+        items = find_items(inputs, output)
+        wanted = [item for item in items if overwrite or not item.is_done(output, renditions, kind)]
+    except OSError as error:
+        raise UserError(f"can't read {error.filename}: {error.strerror}") from None
     options = {"format": kind, "priority": str(priority), **({"ladder": ladder} if ladder else {})}
     console, began = Console(highlight=False, soft_wrap=True), time.monotonic()
     tally = Counter(skipped=len(items) - len(wanted))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from scheduler.errors import UserError
 from scheduler.state import locked
+from scheduler.units import expand_home
 from workers.contract.files import HLS_PLAYLIST, MASTER_PLAYLIST, Format
 from workers.contract.media import Ladder
 
@@ -42,7 +43,7 @@ def find_items(inputs: Sequence[Path], output: Path) -> list[Item]:
     named: dict[Path, list[Path]] = defaultdict(list)
     seen: set[Path] = set()
     for given in inputs:
-        for source, name in _expand(Path(os.path.abspath(given.expanduser())), output):  # noqa: PTH100
+        for source, name in _expand(Path(os.path.abspath(expand_home(given))), output):  # noqa: PTH100
             if source not in seen:
                 seen.add(source)
                 named[name].append(source)

@@ -13,6 +13,7 @@ from workers.contract.media import Ladder
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 UNFINISHED: tuple[State, ...] = ("queued", "running")
+MAX_PRIORITY = 1000
 JOB_ID = re.compile(r"[0-9a-f]{20}")
 
 

@@ -8,11 +8,11 @@ from pydantic import AfterValidator, BaseModel, ByteSize, Field, SecretStr
 from scheduler.errors import UserError
 from scheduler.jobs.access import host_rule
 from scheduler.jobs.signing import signing_key
-from scheduler.units import CommaList
+from scheduler.units import CommaList, expand_home
 
 
 def _folder(path: Path) -> Path:
-    path = path.expanduser().resolve()
+    path = expand_home(path).resolve()
     if not path.is_dir():
         raise UserError(f"{path} is not a folder")
     return path
