@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -79,12 +80,17 @@ def _expand(path: Path, output: Path) -> Iterator[tuple[Path, Path]]:
         return
     if not path.is_dir():
         raise UserError(f"there is no file or folder at {path}")
-    for folder, children, files in os.walk(path):
+    for folder, children, files in os.walk(path, onerror=_leave_out):
         here = Path(folder)
         children[:] = sorted(c for c in children if c[0] != "." and (here / c).resolve() != output)
         for file in (here / name for name in sorted(files) if name[0] != "."):
             if file.suffix.lower() in VIDEO_SUFFIXES:
                 yield file, file.relative_to(path)
+
+
+def _leave_out(error: OSError) -> None:
+    """Not fatal, since the top of a disk has a lost+found that only root may read."""
+    print(f"warmlane: left out {error.filename}: {error.strerror}", file=sys.stderr)
 
 
 def _check_targets(items: list[Item], output: Path) -> None:

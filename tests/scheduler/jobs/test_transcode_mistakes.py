@@ -1,10 +1,13 @@
-"""Mistakes that `warmlane transcode` refuses before it needs a daemon."""
+"""Mistakes that `warmlane transcode` tells of before it needs a daemon."""
 
+import errno
+import os
 import sys
 
 import pytest
 
 from scheduler.cli.main import main
+from scheduler.cli.transcode_files import find_items
 
 
 @pytest.mark.parametrize(
@@ -25,3 +28,18 @@ def test_a_mistake_is_one_line(tmp_path, monkeypatch, capsys, args, cause):
         main()
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+def test_a_folder_that_can_t_be_read_is_named(tmp_path, monkeypatch, capsys):
+    def scandir(path, real=os.scandir):  # Permissions wouldn't stop root.
+        if path.endswith("private"):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return real(path)
+
+    (tmp_path / "private").mkdir()
+    (tmp_path / "a.mp4").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        (item,) = find_items([tmp_path], tmp_path / "out")
+    assert item.source.name == "a.mp4"
+    assert "private: Permission denied" in capsys.readouterr().err
