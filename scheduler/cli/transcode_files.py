@@ -50,7 +50,7 @@ def find_items(inputs: Sequence[Path], output: Path) -> list[Item]:
                 named[name].append(source)
     if not named:
         raise UserError(f"there are no video files in {', '.join(map(str, inputs))}")
-    items = []
+    items: list[Item] = []
     for name, sources in named.items():
         # Files of one name keep as much of their paths as tells them apart.
         shared = Path(os.path.commonpath(sources))
