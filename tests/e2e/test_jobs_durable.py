@@ -27,7 +27,7 @@ def test_a_killed_daemon_goes_on_from_its_last_chunk_and_still_owes_its_webhook(
         daemon.stop(signal.SIGKILL)
         finished = {int(path.stem) for path in chunks.glob("*.result")}
         assert len(finished) < 25
-        (daemon.state_dir / "work" / "an-upload-cut-short").mkdir()
+        (daemon.state_dir / "work" / ("0" * 20)).mkdir()  # An upload cut short.
         accepting.append(True)
 
         daemon.start()
