@@ -92,8 +92,13 @@ def _learn(fleet: Fleet, segment: Segment, event: SegmentFinished) -> None:
         return  # An open stalls the engines by an amount that we can't divide out.
     alone_s = event.work_s * (device.clock_s - segment.started_clock_s) / elapsed_s
     predicted_s, measured_s = running.predicted_work_s(segment), alone_s * segment.reach
-    if event.cpu_s and pool.resource == "cores":
-        measured_s = max(measured_s, event.cpu_s)
+    if pool.resource == "cores" and segment.session.live:
+        measured_s = max(measured_s, event.cpu_s or 0)
+    elif pool.resource == "cores":
+        # A chunk's threads stand aside for all others, so only its CPU time says anything.
+        if not event.cpu_s:
+            return
+        measured_s = event.cpu_s
     for_source, for_pool = cost.revise(predicted_s, measured_s, source.samples, pool.evidence_s)
     pool.revise(for_pool, predicted_s, usual=not device.throttled)
     source.samples += 1

@@ -95,8 +95,9 @@ def restretch(device: Device, now: float) -> None:
     device.clock_at = now
     stretch = 1.0
     for pool in device.pools:
-        if pool.busy > stretch * pool.engines:
-            stretch = pool.busy / pool.engines
+        busy = pool.busy_live if pool.resource == "cores" else pool.busy  # Chunks yield cores.
+        if busy > stretch * pool.engines:
+            stretch = busy / pool.engines
     device.stretch = stretch
 
 

@@ -81,3 +81,11 @@ def test_transfer_time_counts_against_a_far_host():
     for name in names(2):
         rig.tell(ev.StreamEnded(name))
     assert rig.transcode("new").device == "near"
+
+
+def test_a_chunk_that_stood_aside_does_not_make_the_cores_look_slow():
+    rig = Rig().add(CPU, "cpu")
+    before = rig.device("cpu").learned["cores_pixels_per_s"]
+    rig.slowdown["cpu"] = 5
+    rig.answer(rig.chunk("job"))
+    assert rig.device("cpu").learned["cores_pixels_per_s"] == before
