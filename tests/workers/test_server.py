@@ -23,9 +23,9 @@ ENDLESS = Generate(320, 180, Fraction(30), segment_s=2, segments=100)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
-def opening(worker, data, session):
+def opening(worker, data, session, live=True):
     shape = resolve(Ladder((SMALL,)), worker.ask(Probe(data)).source)
-    return Open(session, SessionKey.of(shape, MediaPath.SOFTWARE, SOFTWARE, live=True), shape)
+    return Open(session, SessionKey.of(shape, MediaPath.SOFTWARE, SOFTWARE, live=live), shape)
 
 
 def test_pings_and_probes_pass_long_work_which_a_hang_up_does_not_wait_for():
@@ -105,3 +105,18 @@ def test_generated_segments_play_as_one_stream(worker):
     played = media.play(b"".join(segments))
     assert played.pts == list(range(played.pts[0], played.pts[0] + 45 * 3003, 3003))
     assert played.audio_s == pytest.approx(1.5, abs=0.03)
+
+
+@linux_only
+def test_only_a_files_session_gives_way_on_the_cores():
+    def niceness():
+        threads = Path(f"/proc/{worker.process.pid}/task").iterdir()
+        return [os.getpriority(os.PRIO_PROCESS, int(thread.name)) for thread in threads]
+
+    usual = os.getpriority(os.PRIO_PROCESS, 0)
+    with Worker() as worker:
+        worker.ask(opening(worker, media.clip(), 1))
+        assert set(niceness()) == {usual}
+        worker.ask(opening(worker, media.clip(), 2, live=False))
+        *others, lowest = sorted(niceness())
+        assert (set(others), lowest) == ({usual}, 19)
