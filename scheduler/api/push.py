@@ -131,7 +131,7 @@ async def _ingest_unheard(
     request: web.Request, held: AsyncExitStack, stream: Stream, upload: Upload
 ) -> None:
     if not stream.segments and stream.in_flight == 1:
-        mend = "unless it sends in real time, drop that option, or segments can be lost unseen"
+        mend = "drop that option, or the segments queued when it hangs up are lost unseen"
         log.warning("FFmpeg uses -http_persistent: %s", mend, extra={"stream": stream.id})
     try:
         async with held:

@@ -41,10 +41,16 @@ def test_ffmpeg_pushes_a_stream_and_plays_each_rendition(daemon, tmp_path, codec
     assert played.tone_error(shift_s=played.pts[0] / media.TICKS) < 0.1
 
 
-def test_segments_queued_on_one_connection_all_arrive(daemon, tmp_path):
-    source = media.clip("mp4", frames=60, fps=10, gop=10, size=(160, 90), path=tmp_path / "in.mp4")
-    daemon.request("PUT", "/v1/streams/cam", json_body={"ladder": live.LADDER}).ok()
-    hls = "-f", "hls", "-hls_time", 1, "-http_persistent", 1, "-method", "PUT"
-    ffmpeg("-readrate", 5, "-i", source, "-c", "copy", *hls, f"{daemon.url}/live/cam/index.m3u8")
-    wait_until(lambda: daemon.stream("cam")["segments"] == 6, 20)
-    assert media.play(b"".join(live.listed(daemon, "cam"))).numbers == list(range(60))
+def test_a_persistent_connection_is_freed_at_once_for_the_next_segment(daemon):
+    """As FFmpeg sends with `-http_persistent`, but waiting to hang up, which it doesn't."""
+    connection = daemon.connect()
+    for seq in range(6):
+        headers = {"User-Agent": "Lavf/59.27.100", "Connection": "keep-alive"}
+        connection.request("PUT", f"/live/cam/{seq}.ts?ladder=144p", live.segments()[seq], headers)
+        reply = connection.getresponse()
+        assert (reply.status, reply.headers["Warmlane-Start"], reply.read()) == (200, None, b"")
+    connection.close()
+    wait_until(lambda: daemon.stream("cam")["segments"] == 6)
+    played = media.play(b"".join(live.listed(daemon, "cam", "144p")))
+    assert played.numbers == live.numbers(*range(6))
+    assert "stream=cam FFmpeg uses -http_persistent" in daemon.log
