@@ -18,7 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from scheduler.cluster import environment
 from scheduler.cluster.relay import Relay
 from scheduler.errors import UserError
-from scheduler.runtime.tasks import off_loop
+from scheduler.runtime.tasks import on_own_thread
 
 REACH_TIMEOUT_S = 5
 CONNECT_TIMEOUT_S = 60
@@ -48,18 +48,18 @@ async def connected(address: str) -> AsyncIterator[None]:
     except (OSError, UnicodeError) as error:
         raise UserError(f"ray: can't reach {address}: {str(error) or 'timed out'}") from None
     try:
-        await asyncio.wait_for(off_loop(partial(_connect, address)), CONNECT_TIMEOUT_S)
+        await asyncio.wait_for(on_own_thread(partial(_connect, address)), CONNECT_TIMEOUT_S)
     except Exception as error:
         raise UserError(f"ray: can't join {address}: {_why_not(error)}") from None
     try:
         yield
     finally:
         with suppress(TimeoutError):
-            await asyncio.wait_for(off_loop(ray.shutdown), PARTING_TIMEOUT_S)
+            await asyncio.wait_for(on_own_thread(ray.shutdown), PARTING_TIMEOUT_S)
 
 
 async def living_nodes() -> list[Node]:
-    return [_node(entry) for entry in await off_loop(ray.nodes) if entry["Alive"]]
+    return [_node(entry) for entry in await on_own_thread(ray.nodes) if entry["Alive"]]
 
 
 @asynccontextmanager
@@ -75,12 +75,12 @@ async def relay_on(node: Node) -> AsyncIterator[Any]:
         enable_task_events=False,
         runtime_env={"env_vars": environment.RELAY},
     )
-    relay = await off_loop(actor.remote)
+    relay = await on_own_thread(actor.remote)
     try:
         yield relay
     finally:
         with suppress(TimeoutError):
-            await asyncio.wait_for(off_loop(partial(ray.kill, relay)), PARTING_TIMEOUT_S)
+            await asyncio.wait_for(on_own_thread(partial(ray.kill, relay)), PARTING_TIMEOUT_S)
 
 
 def _connect(address: str) -> None:

@@ -14,7 +14,7 @@ from scheduler.errors import UserError
 from scheduler.runtime import nvml
 from scheduler.runtime.host import Device
 from scheduler.runtime.process import Process
-from scheduler.runtime.tasks import off_loop
+from scheduler.runtime.tasks import on_own_thread
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class LocalHost:
                 self._samplers[device.id] = nvml.Sampler(device.id)
             return self._samplers[device.id].sample()
 
-        return await off_loop(read)
+        return await on_own_thread(read)
 
 
 def usable_cores() -> float:
@@ -58,7 +58,7 @@ def usable_cores() -> float:
 async def find_gpus() -> list[nvml.Gpu]:
     """Raises `NoDriver`."""
     try:
-        gpus = await asyncio.wait_for(off_loop(nvml.discover), DISCOVERY_TIMEOUT_S)
+        gpus = await asyncio.wait_for(on_own_thread(nvml.discover), DISCOVERY_TIMEOUT_S)
     except TimeoutError:
         raise nvml.NoDriver(f"NVML didn't answer in {DISCOVERY_TIMEOUT_S} s") from None
     if not gpus:

@@ -36,7 +36,7 @@ class Tasks:
             log.error("a background task failed", exc_info=task.exception())
 
 
-async def off_loop(call: Callable[[], T]) -> T:
+async def on_own_thread(call: Callable[[], T]) -> T:
     """For a call that may hang. On an executor's thread it would keep us from exiting."""
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()
