@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/warmlane demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check
