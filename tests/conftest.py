@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from scheduler.runtime import nvml
 from tests.support.daemon import Daemon
+from tests.support.stand_in import StandIn, process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,3 +36,18 @@ def daemon(_shared_daemon):
     """A daemon with default settings on the CPU, shared between tests and cleared of streams."""
     yield _shared_daemon
     _shared_daemon.end_streams()
+
+
+@pytest.fixture(scope="session")
+def _stand_in(tmp_path_factory):
+    driver = StandIn(tmp_path_factory.mktemp("driver"))
+    with process(driver.env) as driver.run:
+        yield driver
+
+
+@pytest.fixture
+def driver(_stand_in):
+    """The stand-in at its defaults, with `driver.run` to call a function on top of it."""
+    _stand_in.reset()
+    yield _stand_in
+    assert not _stand_in.calls("null_stream")

@@ -2,21 +2,7 @@ import pytest
 
 from scheduler.core.events import Telemetry
 from scheduler.runtime import nvml
-from tests.support.stand_in import UUID, StandIn, process
-
-
-@pytest.fixture(scope="module")
-def _stand_in(tmp_path_factory):
-    driver = StandIn(tmp_path_factory.mktemp("driver"))
-    with process(driver.env) as driver.run:
-        yield driver
-
-
-@pytest.fixture
-def driver(_stand_in):
-    _stand_in.reset()
-    return _stand_in
-
+from tests.support.stand_in import UUID
 
 _sampler = nvml.Sampler(UUID)
 
