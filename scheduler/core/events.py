@@ -142,7 +142,6 @@ class ChunkQueued:
     index: int
     duration_s: float
     shape: Shape
-    priority: int = 0
     size_bytes: int = 0
     encoder: str | None = None
     """The `MediaPath.encoder` that its job keeps to, if it has one yet."""

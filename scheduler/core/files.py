@@ -1,8 +1,12 @@
-"""Jobs' chunks: they wait here, by priority and age, until the policy finds each a gap."""
+"""Jobs' chunks: they wait here, the jobs taking turns, until the policy finds each a gap.
+
+Priority has had its say by then: the job queue sends only a few more chunks than can run.
+"""
 
 from bisect import insort
-from heapq import nlargest
+from heapq import nsmallest
 from math import inf
+from operator import attrgetter
 
 from scheduler.core import guard, placing, running
 from scheduler.core.commands import Refusal
@@ -10,8 +14,6 @@ from scheduler.core.events import ChunkQueued, JobEnded
 from scheduler.core.fleet import Fleet
 from scheduler.core.state import Job, Segment
 
-AGEING_S = 30.0
-"""A job that goes unserved gains one level of priority in this time."""
 JOBS_TRIED = 3
 """The first job may need hardware that is busy, while the next could run."""
 LEAST_DURATION_S = 0.01
@@ -22,12 +24,11 @@ def on_chunk(fleet: Fleet, event: ChunkQueued) -> None:
     job = fleet.jobs.get(event.job)
     if job is None:
         work = fleet.catalog.work(event.shape, live=False)
-        job = fleet.jobs[event.job] = Job(event.job, work, event.priority)
+        job = fleet.jobs[event.job] = Job(event.job, work)
     elif event.shape != job.work.shape:
         job.work = fleet.catalog.work(event.shape, live=False)
     if not job.pending:
         job.served_at = fleet.now
-    job.priority = event.priority
     job.encoder = job.encoder or event.encoder
     job.pending += 1
     duration_s = max(event.duration_s, LEAST_DURATION_S)
@@ -58,11 +59,9 @@ def wait(fleet: Fleet, chunk: Segment, job: Job) -> None:
 
 
 def place_waiting(fleet: Fleet) -> None:
-    def urgency(job: Job) -> float:
-        return job.priority + (fleet.now - job.served_at) / AGEING_S
-
     while fleet.devices and any(
-        _place_next(fleet, job) for job in nlargest(JOBS_TRIED, fleet.waiting_jobs, key=urgency)
+        _place_next(fleet, job)
+        for job in nsmallest(JOBS_TRIED, fleet.waiting_jobs, key=attrgetter("served_at"))
     ):
         pass
 

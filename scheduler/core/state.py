@@ -147,7 +147,6 @@ class Source:
 
     id: str
     work: Work
-    priority: int
     weight: float = 1.0
     samples: int = 0
     carry: Carry | None = None
@@ -160,6 +159,7 @@ class Source:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Stream(Source):
+    priority: int = 0
     home: Route | None = None
     homed_at: float = 0.0
     session: Session | None = None

@@ -87,7 +87,7 @@ def expire(fleet: Fleet) -> None:
 
 
 def _create(fleet: Fleet, name: str, shape: Shape) -> Stream:
-    stream = fleet.known_streams[name] = Stream(name, fleet.catalog.work(shape, live=True), 0)
+    stream = fleet.known_streams[name] = Stream(name, fleet.catalog.work(shape, live=True))
     return stream
 
 

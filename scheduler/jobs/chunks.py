@@ -106,7 +106,6 @@ class Chunks:
                     duration_s=chunk.duration_s,
                     window=chunk.window,
                     containers=("ts",),
-                    priority=0,  # It has had its say in `Slots`, and must not count twice.
                     encoder=self._checkpoint.encoder,
                 )
             except Rejected as rejected:

@@ -132,12 +132,11 @@ class Fleet:
         duration_s: float,
         window: tuple[int, int],
         containers: tuple[Container, ...],
-        priority: int,
         encoder: str | None,
     ) -> Outcome:
         number = next(self._numbers)
         return await self._submit(
-            on.ChunkQueued(number, job, index, duration_s, shape, priority, len(data), encoder),
+            on.ChunkQueued(number, job, index, duration_s, shape, len(data), encoder),
             Transcode(0, data, shape, containers, window=window),
         )
 

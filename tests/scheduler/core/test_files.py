@@ -42,12 +42,12 @@ def test_a_chunk_that_no_device_can_run_is_rejected():
     assert rig.answer(rig.chunk("job", shape(codec="vp9"))).refusal is cmd.Refusal.FAILED
 
 
-def test_a_higher_priority_goes_first_but_does_not_starve_a_lower():
+def test_jobs_take_turns():
     rig = Rig().add(T4, "gpu", cores=0)
-    high = [rig.chunk("high", HEAVY, 60, priority=1) for _ in range(30)]
-    low = rig.chunk("low", HEAVY, 60)
-    rig.answer(low)
-    assert 8 < sum(chunk in rig.answers for chunk in high) < 20
+    first = [rig.chunk("first", HEAVY, 60) for _ in range(30)]
+    second = [rig.chunk("second", HEAVY, 60) for _ in range(5)]
+    rig.answer(second[-1])
+    assert 4 <= sum(chunk in rig.answers for chunk in first) <= 7
 
 
 def test_ending_a_job_rejects_the_chunks_that_wait():
