@@ -12,7 +12,11 @@ RUNS_PER_CHUNK = 3
 """A chunk holds an equal share, so live segments take theirs back by numbers."""
 RUNS_PER_DECODER = 2
 """A segment that is encoded in software holds its decoder for only part of its time."""
+RUNS_PER_CORE = 1.25
+"""A segment's threads keep fewer cores busy as it starts and ends than they do on average."""
 TIME_TO_USE = 0.6
+OVERLOADED_SHARE = 0.8
+"""Of the cores that a stream would get if all slowed down alike. Threads are rounded up."""
 
 
 def latest_start(request: Placed) -> float:
@@ -23,8 +27,8 @@ def latest_start(request: Placed) -> float:
 def grant(request: Placed, now: float) -> int:
     pool = request.bottleneck
     cores = cost.core_work_s(request.route, request.duration_s * request.weight)
-    runs = RUNS_PER_DECODER if cores and pool.resource == "decode" else 1
-    limit = pool.engines * runs + EXTRA_ENGINES + RUNS_PER_CHUNK * pool.busy_files
+    runs = {"cores": RUNS_PER_CORE, "decode": RUNS_PER_DECODER if cores else 1, "encode": 1}
+    limit = pool.engines * runs[pool.resource] + EXTRA_ENGINES + RUNS_PER_CHUNK * pool.busy_files
     if pool.busy_live >= limit and not (
         pool.busy_live < limit + URGENT_ENGINES and _last_chance(request, now)
     ):
@@ -35,11 +39,16 @@ def grant(request: Placed, now: float) -> int:
 def _threads(request: Placed, now: float, pool: Pool, work_s: float) -> int:
     """Its fair share of the free cores, or more if its deadline needs them."""
     free = pool.engines - pool.busy_live - pool.busy_files
-    # Threads wait on each other, so hurrying when all are behind only leaves cores idle.
-    swamped = pool.backlog * pool.slowness / pool.engines > request.duration_s
-    time_left_s = max(request.deadline - now, request.duration_s / (1 if swamped else 2))
-    needed = work_s / (TIME_TO_USE * time_left_s)
+    needed = work_s / _time_to_take_s(request, now, pool)
     return cost.threads_for(max(min(cost.fair_share(pool), free), needed), work_s, pool)
+
+
+def _time_to_take_s(request: Placed, now: float, pool: Pool) -> float:
+    """Threads wait on each other, so hurrying when all are behind only wastes the cores."""
+    swamped = pool.backlog * pool.slowness / pool.engines > request.duration_s
+    if swamped and pool.load > 1:
+        return request.duration_s * pool.load / OVERLOADED_SHARE
+    return TIME_TO_USE * max(request.deadline - now, request.duration_s / (1 if swamped else 2))
 
 
 def _last_chance(request: Placed, now: float) -> bool:

@@ -142,7 +142,15 @@ def test_streams_flat_out_neither_crowd_the_cores_nor_leave_them_idle(streams):
                 latest[name] = rig.push(name, HEAVY)
         busy.append(sum(run.reach for run in rig.runs.values()))
         rig.wait(0.03)
-    assert fmean(busy[200:]) >= 14.5 and max(busy[200:]) <= 20
+    assert fmean(busy[200:]) >= 14.5 and max(busy[200:]) <= 24
+
+
+def test_overloaded_cores_run_segments_on_one_thread_and_hurry_again_once_relieved():
+    rig = Rig(Warm(Mechanisms(admission=False))).add(H100, "gpu", cores=16)
+    rig.slowdown["gpu"] = 2
+    rig.play(names(20), 6, HEAVY)
+    assert {run.threads for run in rig.told(cmd.RunSegment)[-40:]} == {1}
+    assert all(on_time(sent[2:]) for sent in rig.play(names(6), 6, HEAVY).values())
 
 
 def test_a_drain_moves_streams_without_a_cold_or_late_segment():
