@@ -14,6 +14,18 @@ from workers.contract.wire import LENGTH, Envelope, pack, unpack
 SOCKET_BUFFER_BYTES = 4 << 20
 PRIVATE = "WARMLANE_", "RAY_"
 """Variables that may hold tokens, of which a process that parses strangers' media has no need."""
+MALLOC = {
+    # Each segment's encoders take and free a hundred megabytes. Handed back to the kernel, all
+    # of it would fault in again.
+    "mmap_threshold": 32 << 20,
+    "trim_threshold": 512 << 20,
+    "arena_max": 1,  # What is kept follows the running segments, not the number of sessions.
+    "hugetlb": 1,  # Transparent huge pages. x264 asks for them only for its largest buffers.
+}
+TUNING = {
+    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in MALLOC.items()),
+    "OPENBLAS_NUM_THREADS": "1",  # NumPy's BLAS, never called, would start one for each core.
+}
 
 
 class Process:
@@ -38,7 +50,7 @@ class Process:
                     pass_fds=[theirs.fileno()],
                     stdin=asyncio.subprocess.DEVNULL,
                     stdout=sys.__stderr__,
-                    env=env | {"CUDA_VISIBLE_DEVICES": gpu or "", "OPENBLAS_NUM_THREADS": "1"},
+                    env=env | TUNING | {"CUDA_VISIBLE_DEVICES": gpu or ""},
                     process_group=0,  # Ctrl-C is for the controller, which ends its workers last.
                 )
             except BaseException:
