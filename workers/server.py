@@ -42,19 +42,9 @@ class Server:
 
     def serve(self) -> None:
         """Returns when the controller hangs up."""
-        with suppress(EOFError, ConnectionError):
+        with suppress(EOFError, ConnectionError), self._link.makefile("rb") as requests:
             while True:
-                (length,) = wire.LENGTH.unpack(self._read(wire.LENGTH.size))
-                self._dispatch(wire.unpack(self._read(length)))
-
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        rest = memoryview(data)
-        while rest:
-            if not (received := self._link.recv_into(rest, 0, socket.MSG_WAITALL)):
-                raise EOFError
-            rest = rest[received:]
-        return data
+                self._dispatch(wire.read(requests))
 
     def _dispatch(self, envelope: wire.Envelope) -> None:
         header = replace(envelope, body=None)

@@ -44,8 +44,7 @@ class Worker:
         return envelope.id
 
     def receive(self):
-        (length,) = wire.LENGTH.unpack(self._replies.read(wire.LENGTH.size))
-        return wire.unpack(self._replies.read(length))
+        return wire.read(self._replies)
 
     def ask(self, request):
         sent, reply = self.send(request), self.receive()

@@ -1,5 +1,6 @@
 """A worker as a process: its link, its sessions' threads, and how it ends."""
 
+import io
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from tests.support import media
 from tests.support.daemon import is_running, wait_until
 from tests.support.worker import SOFTWARE, Stream, Worker
+from workers.contract import wire
 from workers.contract.faults import Fault, WorkError
 from workers.contract.geometry import resolve
 from workers.contract.hardware import MediaPath, SessionKey
@@ -35,6 +37,18 @@ def test_pings_and_probes_pass_long_work_which_a_hang_up_does_not_wait_for():
         assert worker.ask(Probe(media.clip())).frames == 15
         worker.hang_up()
         assert worker.process.wait(10) == 0
+
+
+@pytest.mark.parametrize("sent_bytes", [3, 8, 40, 100_000])
+def test_a_hang_up_in_the_middle_of_a_message_is_an_ordinary_end(sent_bytes):
+    message = b"".join(wire.pack(wire.Envelope(0, 0, Probe(bytes(200_000)))))
+    with pytest.raises(EOFError):
+        wire.read(io.BytesIO(message[:sent_bytes]))
+
+
+def test_media_is_not_copied_to_be_sent():
+    data = bytes(200_000)
+    assert any(part is data for part in wire.pack(wire.Envelope(0, 0, Probe(data))))
 
 
 def test_a_sessions_requests_run_in_order_without_waiting_for_replies(worker):

@@ -7,6 +7,8 @@ closes. It answers requests in any order, each in an envelope with the request's
 import pickle
 import struct
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import BinaryIO
 
 LENGTH = struct.Struct("!Q")
 
@@ -20,12 +22,23 @@ class Envelope:
     """A request, its reply, or a `WorkError`."""
 
 
-def pack(envelope: Envelope) -> tuple[bytes, bytes]:
-    """The length and the payload, apart so that media isn't copied to join them."""
-    payload = pickle.dumps(envelope, pickle.HIGHEST_PROTOCOL)
-    return LENGTH.pack(len(payload)), payload
+def pack(envelope: Envelope) -> list[bytes]:
+    """The message in parts. Pickle hands a file any large `bytes` whole, so media isn't copied."""
+    parts: list[bytes] = []
+    pickle.dump(envelope, SimpleNamespace(write=parts.append), pickle.HIGHEST_PROTOCOL)
+    return [LENGTH.pack(sum(map(len, parts))) + parts[0], *parts[1:]]
 
 
 def unpack(payload: bytes | bytearray) -> Envelope:
     envelope: Envelope = pickle.loads(payload)
+    return envelope
+
+
+def read(link: BinaryIO) -> Envelope:
+    """The next message, with its media read straight into place. Raises `EOFError` at the end."""
+    link.read(LENGTH.size)  # Only a reader that must not block has a use for it.
+    try:
+        envelope: Envelope = pickle.load(link)
+    except pickle.UnpicklingError as cut_short:
+        raise EOFError from cut_short
     return envelope
