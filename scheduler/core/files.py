@@ -1,6 +1,6 @@
 """Jobs' chunks: they wait here, the jobs taking turns, until the policy finds each a gap.
 
-Priority has had its say by then: the job queue sends only a few more chunks than can run.
+Priority has had its say by then: the job queue lets only so many chunks in at once.
 """
 
 from bisect import insort
