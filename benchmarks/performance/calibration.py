@@ -3,8 +3,8 @@
     warmlane bench CLIP --ladder LADDER --capacity --json >> OUT/capacity.json
     python benchmarks/performance/calibration.py OUT
 
-OUT must also hold the results of throughput.py, whose flat-out load calibrates the model, and of
-concurrency.py. `python benchmarks/performance/rig.py` prints LADDER.
+OUT must also hold the results of concurrency.py, whose flat-out load calibrates the cores, and of
+throughput.py, for NVDEC. `python benchmarks/performance/rig.py` prints LADDER.
 """
 
 import re
@@ -53,7 +53,7 @@ def main(folder: Path) -> None:
         return statistics.median(result["value"] for result in results if result["name"] == name)
 
     pixels = sum(r.width * r.height for r in parse_ladder(rig.REPORT_LADDER).renditions)
-    encode_fps = median(f"fps: warmlane, {CORES} streams") * pixels / FRAME_PIXELS / CORES
+    encode_fps = median("fps: flat out") * pixels / FRAME_PIXELS / CORES
     print(f"encode_fps = {encode_fps:.1f}; decode_fps = {median('fps: NVDEC alone') / 7:.0f}")
 
     found = re.findall(r'"capacity_streams": (\d+)', (folder / "capacity.json").read_text())

@@ -8,6 +8,7 @@ past real time still has a segment time. A warm stream was declared ahead, which
 
 import argparse
 import asyncio
+import math
 
 import pynvml
 import rig
@@ -15,12 +16,14 @@ import rig
 from scheduler.api.fleet import SessionList
 from scheduler.api.streams import StreamView
 from scheduler.bench.load import Load
-from scheduler.bench.score import Row, median_s
+from scheduler.bench.score import Row, median_s, source_fps
 from scheduler.cli.client import Client
 from workers.contract.reel import Reel
 
 MIB = 1 << 20
 OPEN_TIMEOUT_S = 60
+LEAST_STEADY_SEGMENTS = 8
+FLAT_OUT_S = 7
 
 
 async def declare(client: Client, load: Load, reel: Reel, ladder: str) -> None:
@@ -44,9 +47,10 @@ def gpu_memory_bytes(uuid: str) -> int:
 async def one_run(client: Client, reel: Reel, ladder: str, loads: list[int], results: rig.Results):
     def add(name: str, rows: list[Row]) -> None:
         slowest_s = round(max(row.took_s for row in rows), 4)
-        facts = {"series": name, "streams": len(rows), "slowest_s": slowest_s}
+        streams = rows[0].streams
+        facts = {"series": name, "streams": streams, "slowest_s": slowest_s}
         results.add(
-            f"s: {name}, {len(rows)} streams", median_s(rows), starts=rig.starts(rows), **facts
+            f"s: {name}, {streams} streams", median_s(rows), starts=rig.starts(rows), **facts
         )
 
     gpu = (await client.devices_started()).devices[0].id
@@ -62,7 +66,10 @@ async def one_run(client: Client, reel: Reel, ladder: str, loads: list[int], res
         async with Load(client, reel, streams, ladder) as load:
             await declare(client, load, reel, ladder)
             add("first segment, warm", await load.flat_out(0))
-            add("steady segment", await load.flat_out(0))
+            rounds = math.ceil(LEAST_STEADY_SEGMENTS / streams)
+            add("steady segment", [row for _ in range(rounds) for row in await load.flat_out(0)])
+            if streams == rig.CORES:  # For calibration.py, while the cores have the same speed.
+                results.add("fps: flat out", source_fps(await load.flat_out(FLAT_OUT_S)))
 
 
 async def main(options: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ The contestants take turns within each run. The clip must be H.264 at 30 fps.
 import argparse
 import asyncio
 import multiprocessing
+import os
 import tempfile
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -24,6 +25,7 @@ from recipes import KEPT_SEGMENTS, recipe_of, settled_renditions
 
 from scheduler.bench.load import Load
 from scheduler.bench.score import RAMP_SHARE, source_fps
+from scheduler.runtime.process import TUNING
 
 DECODING_STREAMS = 16
 DECODING_SHARE, PER_SEGMENT_SHARE = 0.4, 1.5
@@ -44,6 +46,7 @@ async def contestants(
     gpu, seconds = options.devices != "cpu", options.seconds
     serving = rig.daemon(options.devices, "--policy", "variants:AdmitAll")
     client = await stack.enter_async_context(serving)
+    os.environ.update(TUNING)  # FFmpeg and the limits get the allocator that the workers have.
     reel = rig.reel(options.clip)
     recipes = [recipe_of(r) for r in await settled_renditions(client, reel, options.ladder)]
     device = (await client.devices_started()).devices[0]
