@@ -10,7 +10,7 @@ EXTRA_ENGINES = 0.5
 URGENT_ENGINES = 2.0
 RUNS_PER_CHUNK = 3
 """A chunk holds an equal share, so live segments take theirs back by numbers."""
-RUNS_PER_DECODER = 2
+RUNS_PER_DECODER = 3
 """A segment that is encoded in software holds its decoder for only part of its time."""
 RUNS_PER_CORE = 1.25
 """A segment's threads keep fewer cores busy as it starts and ends than they do on average."""
@@ -24,31 +24,38 @@ def latest_start(request: Placed) -> float:
     return request.deadline - SHARED_PACE * request.alone_s
 
 
-def grant(request: Placed, now: float) -> int:
-    pool = request.bottleneck
-    cores = cost.core_work_s(request.route, request.duration_s * request.weight)
-    runs = {"cores": RUNS_PER_CORE, "decode": RUNS_PER_DECODER if cores else 1, "encode": 1}
-    limit = pool.engines * runs[pool.resource] + EXTRA_ENGINES + RUNS_PER_CHUNK * pool.busy_files
-    if pool.busy_live >= limit and not (
-        pool.busy_live < limit + URGENT_ENGINES and _last_chance(request, now)
-    ):
-        return 0
-    return _threads(request, now, *cores) if cores else 1
+class Pacer:
+    def __init__(self) -> None:
+        self._swamped_since: dict[str, float] = {}
 
+    def grant(self, request: Placed, now: float) -> int:
+        pool = request.bottleneck
+        cores = cost.core_work_s(request.route, request.duration_s * request.weight)
+        runs = {"cores": RUNS_PER_CORE, "decode": RUNS_PER_DECODER if cores else 1, "encode": 1}
+        limit = pool.engines * runs[pool.resource] + EXTRA_ENGINES
+        limit += RUNS_PER_CHUNK * pool.busy_files
+        if pool.busy_live >= limit and not (
+            pool.busy_live < limit + URGENT_ENGINES and _last_chance(request, now)
+        ):
+            return 0
+        return self._threads(request, now, *cores) if cores else 1
 
-def _threads(request: Placed, now: float, pool: Pool, work_s: float) -> int:
-    """Its fair share of the free cores, or more if its deadline needs them."""
-    free = pool.engines - pool.busy_live - pool.busy_files
-    needed = work_s / _time_to_take_s(request, now, pool)
-    return cost.threads_for(max(min(cost.fair_share(pool), free), needed), work_s, pool)
+    def _threads(self, request: Placed, now: float, pool: Pool, work_s: float) -> int:
+        """Its fair share of the free cores, or more if its deadline needs them."""
+        free = pool.engines - pool.busy_live - pool.busy_files
+        needed = work_s / self._time_to_take_s(request, now, pool)
+        return cost.threads_for(max(min(cost.fair_share(pool), free), needed), work_s, pool)
 
-
-def _time_to_take_s(request: Placed, now: float, pool: Pool) -> float:
-    """Threads wait on each other, so hurrying when all are behind only wastes the cores."""
-    swamped = pool.backlog * pool.slowness / pool.engines > request.duration_s
-    if swamped and pool.load > 1:
-        return request.duration_s * pool.load / OVERLOADED_SHARE
-    return TIME_TO_USE * max(request.deadline - now, request.duration_s / (1 if swamped else 2))
+    def _time_to_take_s(self, request: Placed, now: float, pool: Pool) -> float:
+        """Threads wait on each other, so hurrying when all are behind only wastes the cores."""
+        device, duration_s = request.route.device.id, request.duration_s
+        if pool.backlog * pool.slowness / pool.engines <= duration_s:
+            self._swamped_since.pop(device, None)
+            return TIME_TO_USE * max(request.deadline - now, duration_s / 2)
+        # Not at once: of a burst that passes, those that are hurried can still be on time.
+        if now - self._swamped_since.setdefault(device, now) > duration_s and pool.load > 1:
+            return duration_s * pool.load / OVERLOADED_SHARE
+        return TIME_TO_USE * max(request.deadline - now, duration_s)
 
 
 def _last_chance(request: Placed, now: float) -> bool:

@@ -16,6 +16,7 @@ class Warm(Policy):
     def __init__(self, use: Mechanisms | None = None) -> None:
         self._use = use or Mechanisms()
         self._balancer = Balancer(self._use)
+        self._pacer = pacing.Pacer()
         self._stocked_at = float("-inf")
 
     def place(self, request: LiveRequest, fleet: Fleet) -> Placement:
@@ -26,7 +27,7 @@ class Warm(Policy):
 
     def grant(self, request: Placed, fleet: Fleet) -> int:
         if self._use.deadlines:
-            return pacing.grant(request, fleet.now)
+            return self._pacer.grant(request, fleet.now)
         return super().grant(request, fleet)
 
     def upkeep(self, fleet: Fleet) -> Iterator[Chore]:
