@@ -10,7 +10,7 @@ import numpy as np
 from scheduler.core import events as ev
 from scheduler.core.commands import OpenSession
 from scheduler.simulation.agenda import Agenda, Alarm
-from scheduler.simulation.engines import Engines
+from scheduler.simulation.engines import Demand, Engines
 from scheduler.simulation.hardware import Gpus
 from scheduler.simulation.traffic import Video
 from workers.contract import hardware
@@ -47,6 +47,8 @@ class Session:
     """When its open was asked for, or its segment began."""
     allocated: bool = False
     segment: int | None = None
+    phases: list[tuple[float, Demand]] = field(default_factory=list)
+    """What the segment has yet to start, each with its time on one decoder."""
 
 
 @dataclass(slots=True)
@@ -76,7 +78,7 @@ class Gpu:
         self._session_bytes = int(model.session_mib * MIB)
         self._decode_pixels_per_s = model.decode_pixels_per_s
         self._speed_ratio = model.decode_fps / model.encode_fps
-        self._engines = Engines(model.decode_engines, model.encode_engines, agenda, self._finished)
+        self._engines = Engines(model.decode_engines, model.encode_engines, agenda, self._advance)
         self._opening: deque[Session] = deque()
         self._open_alarm = Alarm(agenda, self._opened)
         self._allocated = 0
@@ -164,11 +166,18 @@ class Gpu:
         session.segment = segment
         session.since = self._agenda.now
         ratio = video.encode_pixels / video.decode_pixels * self._speed_ratio
-        demand = ratio, 1 if self.model.nvenc else threads / (1 + SERIAL_SHARE * (threads - 1))
         decode_s = seconds * video.decode_pixels / self._decode_pixels_per_s
-        self._engines.start(session, decode_s, demand)
+        session.phases = [(decode_s, (ratio, 1))]
+        if threads > 1 and not self.model.nvenc:
+            # Apart, since segments that start together want their cores at the same moments.
+            serial_s = SERIAL_SHARE * decode_s
+            session.phases = [(serial_s, (ratio, 1)), (decode_s - serial_s, (ratio, threads))]
+        self._advance(session)
 
-    def _finished(self, session: Session) -> None:
+    def _advance(self, session: Session) -> None:
+        if session.phases:
+            self._engines.start(session, *session.phases.pop(0))
+            return
         segment, session.segment = session.segment, None
         assert segment is not None
         self._tell(ev.SegmentFinished(session.id, segment, self._agenda.now - session.since))
