@@ -50,6 +50,7 @@ async def crowd(load: Load, results: rig.Results) -> None:
         later = [row for _ in range(CROWD_SEGMENTS) for row in await load.flat_out(0)]
     for name, rows in ("first segment", first), ("later segments", later):
         results.add(f"s: the crowd's {name}", median_s(rows), starts=rig.starts(rows))
+        results.add(f"s: the crowd's {name}, mean", statistics.mean(row.took_s for row in rows))
 
 
 async def main(options: argparse.Namespace) -> None:

@@ -1,11 +1,13 @@
 """What the hardware does with nothing else to do: x264 alone, and NVDEC alone."""
 
 import io
+import math
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from threading import Barrier
 
 import av
@@ -13,6 +15,7 @@ from recipes import Recipe
 
 from scheduler.bench.score import RAMP_SHARE, rate
 from workers import demux
+from workers.ratecontrol import CRF_PER_DOUBLING
 
 Span = tuple[float, float, int]
 
@@ -20,12 +23,26 @@ _scaled: list[list[list[av.VideoFrame]]] = []
 """By segment, rendition and frame. Forked processes share it."""
 
 
+def at_equal_bitrates(segments: tuple[bytes, ...], recipes: tuple[Recipe, ...]) -> list[Recipe]:
+    """At one CRF, an encoder that never restarts spends more bits, and so more time."""
+
+    def match(recipe: Recipe, pieces: tuple[list[av.VideoFrame], ...]) -> Recipe:
+        encoder = _open_x264(recipe)
+        encoder.thread_count, encoder.thread_type = 0, "FRAME"
+        frames = [frame for piece in pieces for frame in piece]
+        size_bytes = sum(p.size for p in _feed(encoder, frames, 0) + encoder.encode(None))
+        step = CRF_PER_DOUBLING * math.log2(size_bytes / recipe.size_bytes)
+        return replace(recipe, crf=round(recipe.crf + step, 2))
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(match, recipes, zip(*_scale_all(segments, recipes), strict=True)))
+
+
 def x264_alone(
     segments: tuple[bytes, ...], recipes: tuple[Recipe, ...], processes: int, seconds: float
 ) -> float:
     """Source frames a second. Each process encodes a segment of one rendition after another."""
-    with ThreadPoolExecutor() as pool:
-        _scaled[:] = pool.map(lambda segment: _scale(segment, recipes), segments)
+    _scaled[:] = _scale_all(segments, recipes)
     with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
         began = time.monotonic()
         runs = [pool.submit(_encode, n, recipes, began, seconds) for n in range(processes)]
@@ -66,11 +83,19 @@ def nvdec_alone(segment: bytes, threads: int, seconds: float) -> float:
         return _rate(list(pool.map(decode, range(threads))))
 
 
+def _scale_all(
+    segments: tuple[bytes, ...], recipes: tuple[Recipe, ...]
+) -> list[list[list[av.VideoFrame]]]:
+    sizes = tuple((recipe.width, recipe.height) for recipe in recipes)
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(partial(_scale, sizes), segments))
+
+
 @cache
-def _scale(segment: bytes, recipes: tuple[Recipe, ...]) -> list[list[av.VideoFrame]]:
+def _scale(sizes: tuple[tuple[int, int], ...], segment: bytes) -> list[list[av.VideoFrame]]:
     with av.open(io.BytesIO(segment)) as container:
         scaled = [
-            [frame.reformat(r.width, r.height, "nv12", interpolation="BICUBIC") for r in recipes]
+            [frame.reformat(*size, "nv12", interpolation="BICUBIC") for size in sizes]
             for frame in container.decode(video=0)
         ]
     return [list(frames) for frames in zip(*scaled, strict=True)]
@@ -82,17 +107,21 @@ def _encode(first: int, recipes: tuple[Recipe, ...], began: float, seconds: floa
     count = 0
     while (started_s := time.monotonic() - began) < seconds:
         renditions = _scaled[(first + len(spans)) % len(_scaled)]
-        packets = []
         for encoder, frames in zip(encoders, renditions, strict=True):
-            packets.clear()  # Counts what has come out, since x264 holds some frames back.
-            for pts, frame in enumerate(frames, count):
-                frame.pts, frame.time_base = pts, encoder.time_base
-                frame.pict_type = av.video.frame.PictureType.NONE
-                packets += encoder.encode(frame)
+            packets = _feed(encoder, frames, count)  # x264 holds some frames back, so count these.
         count += len(renditions[0])
         ended_s = time.monotonic() - began
         spans.append((ended_s, ended_s - started_s, len(packets)))
     return spans
+
+
+def _feed(encoder: av.VideoCodecContext, frames: list[av.VideoFrame], first_pts: int) -> list:
+    packets = []
+    for pts, frame in enumerate(frames, first_pts):
+        frame.pts, frame.time_base = pts, encoder.time_base
+        frame.pict_type = av.video.frame.PictureType.NONE
+        packets += encoder.encode(frame)
+    return packets
 
 
 def _open_x264(recipe: Recipe) -> av.VideoCodecContext:

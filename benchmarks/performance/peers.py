@@ -59,15 +59,20 @@ class FFmpeg:
         return ";".join([split, *chains])
 
 
-async def long_lived(ffmpeg: FFmpeg, source: Path, processes: int, seconds: float) -> float:
-    """Source frames a second, by FFmpeg's own progress reports once every process is under way."""
+async def long_lived(ffmpeg: FFmpeg, source: Path, offsets: list[int], seconds: float) -> float:
+    """Source frames a second, by FFmpeg's own progress reports once every process is under way.
+
+    Each starts at an offset of its own, in bytes, or all would be timed on the same scene.
+    """
     program, *arguments = ffmpeg.command(str(source))
     arguments = ["-progress", "pipe:1", "-stats_period", "0.1", *arguments]
     running = [
         await asyncio.create_subprocess_exec(
-            program, *arguments, stdout=subprocess.PIPE, env=ffmpeg.env()
+            *(program, "-skip_initial_bytes", str(offset), *arguments),
+            stdout=subprocess.PIPE,
+            env=ffmpeg.env(),
         )
-        for _ in range(processes)
+        for offset in offsets
     ]
     reports: list[list[tuple[float, int]]] = [[] for _ in running]
 

@@ -22,6 +22,8 @@ class Recipe:
     crf: float
     maxrate_kbps: int
     bufsize_kbit: int
+    size_bytes: int
+    """Of the video that warmlane made with it."""
 
     def x264_options(self) -> dict[str, str]:
         """By the names that FFmpeg's command and PyAV share."""
@@ -58,7 +60,13 @@ def recipe_of(segments: list[bytes]) -> Recipe:
         crf=round(statistics.mean(float(each[b"crf"]) for each in options), 2),
         maxrate_kbps=round(bufsize_kbit / ratecontrol.BUFFER_S * ratecontrol.MAX_RATE),
         bufsize_kbit=bufsize_kbit,
+        size_bytes=sum(map(_video_bytes, segments)),
     )
+
+
+def _video_bytes(segment: bytes) -> int:
+    with demux.read(segment) as parsed:
+        return sum(packet.size for packet in parsed.video[0].packets)
 
 
 def _x264_options(segment: bytes) -> dict[bytes, bytes]:

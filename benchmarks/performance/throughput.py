@@ -14,14 +14,15 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import limits
 import peers
 import rig
-from recipes import KEPT_SEGMENTS, recipe_of, settled_renditions
+from recipes import KEPT_SEGMENTS, SETTLING_SEGMENTS, recipe_of, settled_renditions
 
 from scheduler.bench.load import Load
 from scheduler.bench.score import RAMP_SHARE, source_fps
@@ -48,15 +49,19 @@ async def contestants(
     client = await stack.enter_async_context(serving)
     os.environ.update(TUNING)  # FFmpeg and the limits get the allocator that the workers have.
     reel = rig.reel(options.clip)
-    recipes = [recipe_of(r) for r in await settled_renditions(client, reel, options.ladder)]
-    device = (await client.devices_started()).devices[0]
-    results.note("settings", device=device.name, recipes=[asdict(recipe) for recipe in recipes])
     data = tuple(segment.data for segment in reel.segments)
+    sample = data[SETTLING_SEGMENTS : SETTLING_SEGMENTS + KEPT_SEGMENTS]
     joined = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "reel.ts"
     joined.write_bytes(b"".join(data))
+    offsets = list(accumulate(map(len, data), initial=0))[: options.processes]
     # Apart, so that this process has neither a CUDA context nor the scaled frames.
     apart = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
     limit = partial(asyncio.get_running_loop().run_in_executor, apart)
+    own = tuple(map(recipe_of, await settled_renditions(client, reel, options.ladder)))
+    recipes = await limit(limits.at_equal_bitrates, sample, own)
+    device = (await client.devices_started()).devices[0]
+    crfs = [recipe.crf for recipe in own]
+    results.note("settings", device=device.name, crfs=crfs, recipes=list(map(asdict, recipes)))
 
     async def warmlane(streams: int, ladder: str, seconds: float) -> Contestant:
         load = await stack.enter_async_context(Load(client, reel, streams, ladder))
@@ -69,17 +74,18 @@ async def contestants(
     for ffmpeg in builds:
         await peers.run_once(ffmpeg, data[0])  # Its first run on a machine compiles its kernels.
         found[f"FFmpeg {ffmpeg.version()}, long-lived"] = partial(
-            peers.long_lived, ffmpeg, joined, options.processes, (1 - RAMP_SHARE) * seconds
+            peers.long_lived, ffmpeg, joined, offsets, (1 - RAMP_SHARE) * seconds
         )
     found[f"warmlane, {cores} streams"] = await warmlane(cores, options.ladder, seconds)
     if not gpu:
         return found
-    sample, brief_s = data[:KEPT_SEGMENTS], DECODING_SHARE * seconds
+    brief_s = DECODING_SHARE * seconds
     found["x264 alone"] = partial(limit, limits.x264_alone, sample, tuple(recipes), cores, seconds)
     found[f"warmlane, {2 * cores} streams"] = await warmlane(2 * cores, options.ladder, seconds)
     for ffmpeg in builds:
+        restarting = replace(ffmpeg, recipes=list(own))
         found[f"FFmpeg {ffmpeg.version()}, a process for each segment"] = partial(
-            peers.for_each_segment, ffmpeg, reel, options.processes, PER_SEGMENT_SHARE * seconds
+            peers.for_each_segment, restarting, reel, options.processes, PER_SEGMENT_SHARE * seconds
         )
     found["warmlane, 144p"] = await warmlane(DECODING_STREAMS, "144p", brief_s)
     found["NVDEC alone"] = partial(limit, limits.nvdec_alone, data[1], DECODING_STREAMS, brief_s)
