@@ -1,5 +1,6 @@
 """A real daemon on a real GPU."""
 
+import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -34,26 +35,20 @@ def push_live(daemon, stream, segments):
 
 
 def carry_streams(folder, segments):
-    """Pushes the same segments as eight live streams at once, watching the GPU meanwhile."""
+    """Pushes the same segments as eight live streams at once."""
     with Daemon(folder, "--devices", "0") as daemon, ThreadPoolExecutor(STREAMS) as senders:
         (device,) = daemon.devices()
-        sampler, loads = nvml.Sampler(device["id"]), []
+        sampler = nvml.Sampler(device["id"])
         push_live(daemon, "first", segments[:1])  # The worker's context is up, and counted.
         daemon.end_streams()
         before = sampler.sample().memory_used_bytes, len(sessions_of(daemon))
         pushes = [senders.submit(push_live, daemon, f"s{n}", segments) for n in range(STREAMS)]
-
-        def finished():
-            loads.append(daemon.devices()[0]["telemetry"]["decoder_utilization"])
-            return all(push.done() for push in pushes)
-
-        wait_until(finished)
+        replies = [push.result() for push in pushes]
         sessions = sessions_of(daemon)
         used_bytes = sampler.sample().memory_used_bytes - before[0]
         return SimpleNamespace(
-            replies=[push.result() for push in pushes],
+            replies=replies,
             sessions=sessions,
-            decoder_loads=loads,
             session_bytes=used_bytes / (len(sessions) - before[1]),
         )
 
@@ -82,8 +77,17 @@ def test_eight_streams_stay_warm_on_nvdec_and_the_cuda_scaler(run):
             assert media.play(data).numbers == list(range(SEGMENTS * FRAMES))[-FRAMES:]
 
 
-def test_nvml_shows_the_decoders_load(run):
-    assert max(run.decoder_loads) > 0
+def test_nvml_shows_the_decoders_load(tmp_path, segments):
+    """Without a pause, since a reading covers only a tenth of the second between two."""
+    seqs = itertools.count()
+    with Daemon(tmp_path, "--devices", "0") as daemon:
+
+        def load_while_decoding():
+            for data in segments:
+                daemon.push("busy", next(seqs), data, "144p").ok()
+            return daemon.devices()[0]["telemetry"]["decoder_utilization"]
+
+        assert 0 < wait_until(load_while_decoding) <= 1
 
 
 def test_a_stream_takes_at_most_100_mib(run):
