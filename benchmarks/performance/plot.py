@@ -30,7 +30,7 @@ def main(folder: Path, picture: Path) -> None:
     axes.set(xlabel="streams that send at the same moment", ylabel="median reply time, s")
     axes.set_title("1080p30 to the report's ladder, on one GPU")
     axes.set_xticks(loads, map(str, loads))
-    axes.set_yticks(ticks := [0.25, 0.5, 1, 2, 4], map(str, ticks))
+    axes.set_yticks(ticks := [0.25, 0.5, 1, 2, 4, 8], map(str, ticks))
     axes.minorticks_off()
     axes.grid(alpha=0.3)
     axes.legend()
