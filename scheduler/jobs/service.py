@@ -86,6 +86,7 @@ class JobService:
     ) -> Job:
         order = await off_loop(self._checked, order)
         job_id, settings = new_id(), self._settings
+        await self.store.require_room(idempotency_key, settings.max_queued_jobs)
         try:
             sha256 = await receive(
                 body,

@@ -83,15 +83,19 @@ class Store:
         """Gives the job back, or the earlier one that has its idempotency key."""
         earlier = _one(db, "WHERE idempotency_key = ?", job.idempotency_key)
         if earlier is None:
-            (queued,) = db.execute("SELECT jobs FROM counts WHERE state = 'queued'").fetchone()
-            if queued >= max_queued:
-                raise JobError("queue_full", f"{queued} jobs are waiting, which is the limit")
+            _require_room(db, max_queued)
             db.execute(f"INSERT INTO jobs ({COLUMNS}) VALUES ({VALUES})", _row(job))
             return job
         if (earlier.order, earlier.upload_sha256) != (job.order, job.upload_sha256):
             detail = f"this Idempotency-Key was used for job {earlier.id}, a different request"
             raise JobError("idempotency_conflict", detail)
         return earlier
+
+    @_transaction
+    def require_room(self, db: Connection, idempotency_key: str | None, max_queued: int) -> None:
+        """Raises what `add` would for a full queue, before a whole file has been sent."""
+        if _one(db, "WHERE idempotency_key = ?", idempotency_key) is None:
+            _require_room(db, max_queued)
 
     @_transaction
     def get(self, db: Connection, job_id: str) -> Job | None:
@@ -187,6 +191,12 @@ class Store:
 def _all(db: Connection, clause: str, *values: object) -> list[Job]:
     rows = db.execute(f"SELECT record FROM jobs {clause}", values)
     return [Job.model_validate_json(record) for (record,) in rows]
+
+
+def _require_room(db: Connection, max_queued: int) -> None:
+    (queued,) = db.execute("SELECT jobs FROM counts WHERE state = 'queued'").fetchone()
+    if queued >= max_queued:
+        raise JobError("queue_full", f"{queued} jobs are waiting, which is the limit")
 
 
 def _one(db: Connection, clause: str, *values: object) -> Job | None:

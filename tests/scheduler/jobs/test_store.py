@@ -56,6 +56,9 @@ async def test_a_full_queue_refuses_new_jobs_but_not_a_repeat(store):
     assert (await store.add(job("b", idempotency_key="k"), 1)).id == "a"
     with pytest.raises(JobError, match="1 jobs are waiting"):
         await store.add(job("c"), 1)
+    await store.require_room("k", 1)
+    with pytest.raises(JobError, match="1 jobs are waiting"):
+        await store.require_room(None, 1)
 
 
 async def test_the_next_are_the_first_by_priority_and_the_oldest(store):
