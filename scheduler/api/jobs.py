@@ -1,6 +1,7 @@
 """The routes for file jobs."""
 
 import asyncio
+import itertools
 import re
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -26,6 +27,7 @@ JOBS = web.AppKey("jobs", JobService)
 UPLOAD_IDLE_S = 30
 RETRY_AFTER_S = 60
 IDEMPOTENCY_KEY = re.compile(r"[ -~]{1,255}")
+JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 HLS_FILE = re.compile(r"index\.m3u8|init\.mp4|\d{1,9}\.(ts|m4s)")
 MEDIA_TYPES = {
     ".mp4": "video/mp4",
@@ -205,7 +207,7 @@ def _file_in(request: web.Request) -> AsyncIterator[bytes]:
 
 
 async def _pieces(request: web.Request) -> AsyncIterator[bytes]:
-    while True:
+    for number in itertools.count():
         try:
             async with asyncio.timeout(UPLOAD_IDLE_S):
                 piece = await request.content.readany()
@@ -213,4 +215,6 @@ async def _pieces(request: web.Request) -> AsyncIterator[bytes]:
             raise Problem(408, "slow_upload", f"nothing came for {UPLOAD_IDLE_S} s") from None
         if not piece:
             return
+        if not number and JSON_START.match(piece):
+            raise UserError("the body is JSON, not a file: add 'Content-Type: application/json'")
         yield piece

@@ -209,6 +209,7 @@ def test_an_upload_cut_short_or_too_large_makes_no_job(daemon):
         (b"x", {"priorty": 1}, "the nearest is 'priority'"),
         (b"x", {"webhook": "ftp://x"}, "not an http or https URL"),
         (b"x", {"headers": {"Content-Type": "multipart/form-data; boundary=x"}}, "not a form"),
+        (b'{"input": "a.mp4"}', {}, "add 'Content-Type: application/json'"),
         (b"", {}, "the body is empty"),
         (None, {}, "input: Field required"),
     ],
