@@ -15,6 +15,8 @@ RUNS_PER_DECODER = 3
 RUNS_PER_CORE = 1.25
 """A segment's threads keep fewer cores busy as it starts and ends than they do on average."""
 TIME_TO_USE = 0.6
+PASSING_S = 4.0
+"""Through an overload this short, segments that are hurried can still be on time."""
 OVERLOADED_SHARE = 0.8
 """Of the cores that a stream would get if all slowed down alike. Threads are rounded up."""
 
@@ -26,7 +28,7 @@ def latest_start(request: Placed) -> float:
 
 class Pacer:
     def __init__(self) -> None:
-        self._swamped_since: dict[str, float] = {}
+        self._overloaded_since: dict[str, float] = {}
 
     def grant(self, request: Placed, now: float) -> int:
         pool = request.bottleneck
@@ -49,13 +51,12 @@ class Pacer:
     def _time_to_take_s(self, request: Placed, now: float, pool: Pool) -> float:
         """Threads wait on each other, so hurrying when all are behind only wastes the cores."""
         device, duration_s = request.route.device.id, request.duration_s
-        if pool.backlog * pool.slowness / pool.engines <= duration_s:
-            self._swamped_since.pop(device, None)
-            return TIME_TO_USE * max(request.deadline - now, duration_s / 2)
-        # Not at once: of a burst that passes, those that are hurried can still be on time.
-        if now - self._swamped_since.setdefault(device, now) > duration_s and pool.load > 1:
+        swamped = pool.backlog * pool.slowness / pool.engines > duration_s
+        if not (swamped and pool.load > 1):
+            self._overloaded_since.pop(device, None)
+        elif now - self._overloaded_since.setdefault(device, now) > max(PASSING_S, 2 * duration_s):
             return duration_s * pool.load / OVERLOADED_SHARE
-        return TIME_TO_USE * max(request.deadline - now, duration_s)
+        return TIME_TO_USE * max(request.deadline - now, duration_s / (1 if swamped else 2))
 
 
 def _last_chance(request: Placed, now: float) -> bool:

@@ -153,6 +153,21 @@ def test_overloaded_cores_run_segments_on_one_thread_and_hurry_again_once_reliev
     assert all(on_time(sent[2:]) for sent in rig.play(names(6), 6, HEAVY).values())
 
 
+def test_a_passing_slowdown_beside_a_fast_sender_makes_nobody_late():
+    rig = Rig().add(H100, "gpu", cores=16)
+    rig.play(["fast", *names(15)], 5, HEAVY)
+    for _ in range(25):
+        rig.push("fast", HEAVY)
+    paced = []
+    for turn in range(150):
+        rig.slowdown["gpu"] = 1.5 if 38 <= turn < 68 else 1
+        if turn % 3 == 0:
+            rig.push("fast", HEAVY)
+        paced.append(rig.push(f"s{turn % 15}", HEAVY))
+        rig.wait(2 / 15)
+    assert on_time([rig.answer(segment) for segment in paced])
+
+
 def test_a_drain_moves_streams_without_a_cold_or_late_segment():
     rig = Rig().add(T4, "a", "b", cores=0)
     rig.play(names(8), 3)
