@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, cycle, islice
 from pathlib import Path
 
 import limits
@@ -26,7 +26,7 @@ from recipes import KEPT_SEGMENTS, SETTLING_SEGMENTS, recipe_of, settled_renditi
 
 from scheduler.bench.load import Load
 from scheduler.bench.score import RAMP_SHARE, source_fps
-from scheduler.runtime.process import TUNING
+from scheduler.runtime.process import environment
 
 DECODING_STREAMS = 16
 DECODING_SHARE, PER_SEGMENT_SHARE = 0.4, 1.5
@@ -47,13 +47,14 @@ async def contestants(
     gpu, seconds = options.devices != "cpu", options.seconds
     serving = rig.daemon(options.devices, "--policy", "variants:AdmitAll")
     client = await stack.enter_async_context(serving)
-    os.environ.update(TUNING)  # FFmpeg and the limits get the allocator that the workers have.
+    os.environ.update(environment())  # FFmpeg and the limits get the workers' allocator settings.
     reel = rig.reel(options.clip)
     data = tuple(segment.data for segment in reel.segments)
     sample = data[SETTLING_SEGMENTS : SETTLING_SEGMENTS + KEPT_SEGMENTS]
     joined = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "reel.ts"
     joined.write_bytes(b"".join(data))
-    offsets = list(accumulate(map(len, data), initial=0))[: options.processes]
+    starts = accumulate(map(len, data[: len(data) // 4]), initial=0)
+    offsets = list(islice(cycle(starts), options.processes))
     # Apart, so that this process has neither a CUDA context nor the scaled frames.
     apart = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
     limit = partial(asyncio.get_running_loop().run_in_executor, apart)

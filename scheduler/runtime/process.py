@@ -22,10 +22,16 @@ MALLOC = {
     "arena_max": 1,  # What is kept follows the running segments, not the number of sessions.
     "hugetlb": 1,  # Transparent huge pages. x264 asks for them only for its largest buffers.
 }
-TUNING = {
-    "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in MALLOC.items()),
-    "OPENBLAS_NUM_THREADS": "1",  # NumPy's BLAS, never called, would start one for each core.
-}
+
+
+def environment() -> dict[str, str]:
+    env = {key: value for key, value in os.environ.items() if not key.startswith(PRIVATE)}
+    tunables = [f"glibc.malloc.{name}={value}" for name, value in MALLOC.items()]
+    return env | {
+        # The operator's come last, and so win.
+        "GLIBC_TUNABLES": ":".join([*tunables, env.get("GLIBC_TUNABLES", "")]).rstrip(":"),
+        "OPENBLAS_NUM_THREADS": "1",  # NumPy's BLAS, never called, would start one for each core.
+    }
 
 
 class Process:
@@ -41,7 +47,6 @@ class Process:
         ours.setblocking(False)
         for end in ours, theirs:  # Fewer wake-ups for each segment.
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
-        env = {key: value for key, value in os.environ.items() if not key.startswith(PRIVATE)}
         with theirs:
             try:
                 process = await asyncio.create_subprocess_exec(
@@ -50,7 +55,7 @@ class Process:
                     pass_fds=[theirs.fileno()],
                     stdin=asyncio.subprocess.DEVNULL,
                     stdout=sys.__stderr__,
-                    env=env | TUNING | {"CUDA_VISIBLE_DEVICES": gpu or ""},
+                    env=environment() | {"CUDA_VISIBLE_DEVICES": gpu or ""},
                     process_group=0,  # Ctrl-C is for the controller, which ends its workers last.
                 )
             except BaseException:
