@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from workers import pattern, pipeline, probe, segmenter, selftest, thumbnail
+from workers import pattern, pipeline, priority, probe, segmenter, selftest, thumbnail
 from workers.contract import messages, reel, wire
 from workers.contract.faults import Fault
 from workers.contract.hardware import MediaPath, Proof
@@ -117,4 +117,6 @@ class Server:
 def _handle_file_request(request: object) -> object:
     if type(request).__module__ != "workers.contract.files":
         raise TypeError(f"{type(request).__name__} is not a request")
-    return importlib.import_module("workers.files").handle(request)
+    files = importlib.import_module("workers.files")
+    priority.give_way(priority.UTILITY_NICENESS)  # Only now, or a busy host would take minutes.
+    return files.handle(request)

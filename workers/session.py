@@ -1,18 +1,13 @@
 """A session: a thread, and the stages that it keeps open between segments."""
 
-import os
-import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from uuid import UUID
 
-from workers import pipeline
+from workers import pipeline, priority
 from workers.carry import Contents
 from workers.contract.messages import Open, Transcode, Transcoded
 from workers.stages import Backend, Stages
-
-FILE_NICENESS = 19
 
 
 class Session:
@@ -26,7 +21,7 @@ class Session:
     def open(self, backend: Backend, request: Open) -> float:
         began_s = time.perf_counter()
         if not request.key.live:
-            _give_way()
+            priority.give_way(priority.CHUNK_NICENESS)
         self._stages = backend.open(request.key, request.shape)
         return time.perf_counter() - began_s
 
@@ -43,12 +38,3 @@ class Session:
         stages, self._stages = self._stages, None
         if stages is not None:
             stages.close()
-
-
-def _give_way() -> None:
-    """Leaves the cores to live segments, as a low-priority CUDA stream leaves the GPU.
-
-    Linux keeps a niceness for each thread, and the encoders' threads inherit this one's.
-    """
-    if sys.platform == "linux":
-        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), FILE_NICENESS)

@@ -15,6 +15,7 @@ from tests.support.daemon import is_running, wait_until
 from tests.support.worker import SOFTWARE, Stream, Worker
 from workers.contract import wire
 from workers.contract.faults import Fault, WorkError
+from workers.contract.files import Split, Workspace
 from workers.contract.geometry import resolve
 from workers.contract.hardware import MediaPath, SessionKey
 from workers.contract.media import Ladder, Rendition
@@ -122,7 +123,7 @@ def test_generated_segments_play_as_one_stream(worker):
 
 
 @linux_only
-def test_only_a_files_session_gives_way_on_the_cores():
+def test_only_work_on_files_gives_way_on_the_cores(tmp_path):
     def niceness():
         threads = Path(f"/proc/{worker.process.pid}/task").iterdir()
         return [os.getpriority(os.PRIO_PROCESS, int(thread.name)) for thread in threads]
@@ -134,3 +135,6 @@ def test_only_a_files_session_gives_way_on_the_cores():
         worker.ask(opening(worker, media.clip(), 2, live=False))
         *others, lowest = sorted(niceness())
         assert (set(others), lowest) == ({usual}, 19)
+        (source := tmp_path / "clip.ts").write_bytes(media.clip())
+        worker.ask(Split(source, Workspace(tmp_path / "work"), 0))
+        assert sorted(niceness())[-3:] == [usual, 15, 19]
