@@ -136,5 +136,5 @@ def test_only_work_on_files_gives_way_on_the_cores(tmp_path):
         *others, lowest = sorted(niceness())
         assert (set(others), lowest) == ({usual}, 19)
         (source := tmp_path / "clip.ts").write_bytes(media.clip())
-        worker.ask(Split(source, Workspace(tmp_path / "work"), 0))
+        worker.ask(Split(source, Workspace(tmp_path), 0))
         assert sorted(niceness())[-3:] == [usual, 15, 19]

@@ -126,7 +126,8 @@ def test_a_dead_gpu_is_used_again_when_it_is_back(policy):
 
 @pytest.mark.usefixtures("checked")
 def test_a_gpu_without_nvenc_encodes_on_its_hosts_cores():
-    outcome = run(shortened("steady", streams=4, fleet=[{"model": "h100"}]), "warm")
+    fleet = [{"model": "h100", "encode_fps": 13}]
+    outcome = run(shortened("steady", streams=4, fleet=fleet), "warm")
     assert outcome.carried
     assert 0.3 < outcome.encode_busy < 0.6
 
