@@ -18,7 +18,7 @@ from scheduler.jobs.disk import off_loop
 from scheduler.jobs.job import MAX_PRIORITY, Job, JobError, Order, State
 from scheduler.jobs.service import JobService
 from scheduler.jobs.view import JobView
-from scheduler.ladders import LadderSpec, parse_ladder
+from scheduler.ladders import LadderError, LadderSpec, parse_ladder
 from scheduler.units import AnyCase
 from workers.contract.files import MASTER_PLAYLIST, Format
 
@@ -58,12 +58,9 @@ class JobOptions(Form):
     output: Address | None = Field(default=None, description="A folder under `--output-root`.")
 
     def order(self, source: str | None) -> Order:
-        try:
-            ladder = parse_ladder(self.ladder)
-        except UserError as error:
-            raise Problem(400, "bad_ladder", str(error)) from None
+        ladder = parse_ladder(self.ladder)
         if self.format == "hls" and MASTER_PLAYLIST in (r.name.lower() for r in ladder.renditions):
-            raise Problem(400, "bad_ladder", f"a rendition can't be named {MASTER_PLAYLIST}")
+            raise LadderError(f"a rendition can't be named {MASTER_PLAYLIST}")
         return Order(
             input=source,
             output=Path(self.output) if self.output else None,
