@@ -81,7 +81,7 @@ class Store:
     @_transaction
     def add(self, db: Connection, job: Job, max_queued: int) -> Job:
         """Gives the job back, or the earlier one that has its idempotency key."""
-        earlier = _one(db, "WHERE idempotency_key = ?", job.idempotency_key)
+        earlier = _with_key(db, job.idempotency_key)
         if earlier is None:
             _require_room(db, max_queued)
             db.execute(f"INSERT INTO jobs ({COLUMNS}) VALUES ({VALUES})", _row(job))
@@ -94,7 +94,7 @@ class Store:
     @_transaction
     def require_room(self, db: Connection, idempotency_key: str | None, max_queued: int) -> None:
         """Raises what `add` would for a full queue, before a whole file has been sent."""
-        if _one(db, "WHERE idempotency_key = ?", idempotency_key) is None:
+        if _with_key(db, idempotency_key) is None:
             _require_room(db, max_queued)
 
     @_transaction
@@ -103,7 +103,7 @@ class Store:
 
     @_transaction
     def has_key(self, db: Connection, idempotency_key: str) -> bool:
-        return _one(db, "WHERE idempotency_key = ?", idempotency_key) is not None
+        return _with_key(db, idempotency_key) is not None
 
     @_transaction
     def page(
@@ -197,6 +197,10 @@ def _require_room(db: Connection, max_queued: int) -> None:
     (queued,) = db.execute("SELECT jobs FROM counts WHERE state = 'queued'").fetchone()
     if queued >= max_queued:
         raise JobError("queue_full", f"{queued} jobs are waiting, which is the limit")
+
+
+def _with_key(db: Connection, idempotency_key: str | None) -> Job | None:
+    return _one(db, "WHERE idempotency_key = ?", idempotency_key)
 
 
 def _one(db: Connection, clause: str, *values: object) -> Job | None:

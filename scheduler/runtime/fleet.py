@@ -27,6 +27,7 @@ Observer = Callable[[on.Event, Sequence[do.Command], float], None]
 
 FILE_WORKERS = 4
 FILE_NICENESS = 5
+"""For start-up and the heartbeat. The work itself goes lower: see `workers.priority`."""
 
 
 @dataclass(frozen=True, slots=True)
