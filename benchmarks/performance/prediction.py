@@ -8,6 +8,9 @@ The model is measured with CLIP, and `warmlane plan` predicts how many streams o
 the ladder one host keeps 99% on time. Then real streams are sent through HTTP, to a new daemon for
 each load. They start over 6 s, and as in `plan` the start isn't counted. The other clip is first
 encoded again with a keyframe every 2 s, at its own size, rate and bitrate.
+
+A shared machine's speed wanders from minute to minute, so each run measures a new model and then
+searches, and the means of all runs are compared too.
 """
 
 import argparse
@@ -17,7 +20,6 @@ import math
 import os
 import subprocess
 import sys
-import time
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -31,8 +33,7 @@ from scheduler.bench.score import summarise
 from workers.contract.clips import SegmentedClip
 
 RAMP_S, SETTLE_S = 6, 4
-START_AND_STOP_S = 5
-FIRST_STEP = 0.07
+STEP = 0.07
 MAX_OTHER_S = 8
 
 
@@ -88,36 +89,43 @@ async def carries(
     return measured.sustained
 
 
-async def main(options: argparse.Namespace) -> None:
-    deadline = time.monotonic() + options.budget
-    results, path = harness.Results(options.out), options.out / "model.toml"
-    clip = with_even_keyframes(options.other, options.out / "other.mp4")
-    source = f"{clip.source.width}x{clip.source.height}p{clip.source.fps}"
+def predict(options: argparse.Namespace, clip: SegmentedClip, results: harness.Results) -> int:
+    path = options.out / "model.toml"
     measuring = "--model", path, "--seconds", options.model_seconds
     results.note("model", **warmlane(options.devices, "bench", options.clip, *measuring))
+    source = f"{clip.source.width}x{clip.source.height}p{clip.source.fps}"
     work = "--streams", 1, "--source", source, "--ladder", options.ladder
     [row] = warmlane(options.devices, "plan", "--host", path, *work)["results"]
-    predicted = round(row["streams_per_host"])
-    results.note("prediction", streams=predicted, source=source, ladder=options.ladder)
+    return round(row["streams_per_host"])
 
-    carried, too_many, streams, step = 0, math.inf, max(predicted, 1), FIRST_STEP
-    trial_s = 2 * RAMP_S + SETTLE_S + options.seconds + START_AND_STOP_S
-    while too_many - carried > 1 and time.monotonic() + trial_s < deadline:
-        began = time.monotonic()
+
+async def search(
+    options: argparse.Namespace, clip: SegmentedClip, hint: int, results: harness.Results
+) -> int:
+    """The most streams that the machine carries."""
+    carried, too_many, streams = 0, math.inf, max(hint, 1)
+    stride = max(round(STEP * hint), 1)
+    while too_many - carried > 1:
         if await carries(options, clip, streams, results):
             carried = streams
         else:
             too_many = streams
-        trial_s, stride = time.monotonic() - began, max(round(step * predicted), 1)
         if too_many == math.inf:
             streams = carried + stride
         else:
             streams = (carried + int(too_many)) // 2 if carried else max(streams - stride, 1)
+    return carried
 
-    # A search that ran out of time knows the capacity only between two bounds.
-    bounds = [carried, None if too_many == math.inf else int(too_many) - 1]
-    errors = [round(predicted / real - 1, 3) if real else None for real in bounds]
-    results.note("result", predicted=predicted, real_between=bounds, error_between=errors)
+
+async def main(options: argparse.Namespace) -> None:
+    results, predicted, real = harness.Results(options.out), [], []
+    clip = with_even_keyframes(options.other, options.out / "other.mp4")
+    for _ in range(options.runs):
+        predicted.append(predict(options, clip, results))
+        real.append(await search(options, clip, predicted[-1], results))
+        results.note("run", predicted=predicted[-1], real=real[-1])
+    error = round(sum(predicted) / sum(real) - 1, 3) if sum(real) else None
+    results.note("result", predicted=predicted, real=real, error_of_means=error)
 
 
 if __name__ == "__main__":
@@ -127,5 +135,4 @@ if __name__ == "__main__":
     add("--other", type=Path, required=True, help="a clip of another format")
     add("--seconds", type=float, default=10, help="that each load is measured for")
     add("--model-seconds", type=float, default=30)
-    add("--budget", type=float, default=math.inf, help="start no load that would end later, in s")
     asyncio.run(main(parser.parse_args()))
