@@ -72,7 +72,10 @@ def test_eight_streams_stay_warm_on_nvdec_and_the_cuda_scaler(run):
     paths = {(s["path"]["decoder"], s["path"]["scaler"]) for s in run.sessions}
     assert paths == {("nvdec", "cuda")}
     for replies in run.replies:
-        assert {reply.headers["Warmlane-Start"] for reply in replies[1:]} == {"warm"}
+        _, second, *rest = (reply.headers["Warmlane-Start"] for reply in replies)
+        # One that borrowed a session while the others' opened takes a spare for its own.
+        assert second in ("warm", "reused")
+        assert set(rest) == {"warm"}
         for data in replies[-1].renditions().values():
             assert media.play(data).numbers == list(range(SEGMENTS * FRAMES))[-FRAMES:]
 
