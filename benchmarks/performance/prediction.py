@@ -6,7 +6,7 @@
 
 The model is measured with CLIP, and `warmlane plan` predicts how many streams of the other clip and
 the ladder one host keeps 99% on time. Then real streams are sent through HTTP, to a new daemon for
-each load. They start over 6 s, and as in `plan` the start isn't counted. The other clip is first
+each load. As in `plan`, they start over a minute, which isn't counted. The other clip is first
 encoded again with a keyframe every 2 s, at its own size, rate and bitrate.
 
 A shared machine's speed wanders from minute to minute, so each run measures a new model and then
@@ -29,11 +29,12 @@ import av
 import harness
 
 from scheduler.bench.load import LoadGenerator
-from scheduler.bench.score import summarise
+from scheduler.bench.score import Row, summarise
+from scheduler.simulation.sample import MEASURE_FROM_S, RAMP_S
 from workers.contract.clips import SegmentedClip
 
-RAMP_S, SETTLE_S = 6, 4
-STEP = 0.07
+LAST_REPLY_S = 2 * harness.SEGMENT_S
+STEP = 0.05
 MAX_OTHER_S = 8
 
 
@@ -60,33 +61,37 @@ def with_even_keyframes(clip: Path, path: Path) -> SegmentedClip:
     return harness.cut_clip(path)
 
 
-async def carries(
+async def trial(
     options: argparse.Namespace, clip: SegmentedClip, streams: int, results: harness.Results
-) -> bool:
+) -> tuple[bool, int]:
+    """Whether the load was carried, and how many of its streams were admitted."""
+    rows: list[Row] = []
+    from_s = options.ramp_s + options.settle_s
+    until_s = from_s + options.seconds
     async with (
         harness.daemon(options.devices) as client,
-        LoadGenerator(client, clip, streams, options.ladder) as load,
+        LoadGenerator(client, clip, streams, options.ladder, rows.append) as load,
     ):
-        # Every stream sends for as long, so the first to start is also the first to stop.
-        until_s = RAMP_S + SETTLE_S + options.seconds
-        sending = asyncio.create_task(load.live(until_s, ramp_s=RAMP_S))
-        await asyncio.sleep(until_s)
+        sending = asyncio.create_task(load.live(until_s + LAST_REPLY_S, ramp_s=options.ramp_s))
+        await asyncio.sleep(until_s + LAST_REPLY_S)
         listed = await harness.get(client, "/v1/devices")
-        rows = await sending
-    measured = summarise([row for row in rows if RAMP_S + SETTLE_S <= row.due_s < until_s])
+        sending.cancel()  # Or the last to start would send for a whole ramp more.
+        await asyncio.wait([sending])
+    measured = summarise([row for row in rows if from_s <= row.due_s < until_s])
+    unanswered = round(streams * options.seconds / harness.SEGMENT_S) - measured.segments
     device = listed["devices"][0]
     results.note(
         "trial",
         **asdict(measured),
+        unanswered=unanswered,
         on_time_with_start=summarise(rows).on_time,
         load=device["load"],
         minimal_load=device["minimal_load"],
         admitted=device["streams"],
-        load_average=os.getloadavg()[0],
         spare_streams=listed["spare_streams"],
         refusal=next((row.detail for row in rows if row.outcome == "refused"), None),
     )
-    return measured.sustained
+    return measured.sustained and unanswered <= 0, device["streams"]
 
 
 def predict(options: argparse.Namespace, clip: SegmentedClip, results: harness.Results) -> int:
@@ -106,14 +111,13 @@ async def search(
     carried, too_many, streams = 0, math.inf, max(hint, 1)
     stride = max(round(STEP * hint), 1)
     while too_many - carried > 1:
-        if await carries(options, clip, streams, results):
+        sustained, admitted = await trial(options, clip, streams, results)
+        if sustained:
             carried = streams
+            streams = min(carried + stride, too_many - 1)
         else:
             too_many = streams
-        if too_many == math.inf:
-            streams = carried + stride
-        else:
-            streams = (carried + int(too_many)) // 2 if carried else max(streams - stride, 1)
+            streams = max(min(admitted, too_many - 1), carried + 1)
     return carried
 
 
@@ -134,5 +138,7 @@ if __name__ == "__main__":
     add = parser.add_argument
     add("--other", type=Path, required=True, help="a clip of another format")
     add("--seconds", type=float, default=10, help="that each load is measured for")
+    add("--ramp-s", type=float, default=RAMP_S, help="within which the streams begin")
+    add("--settle-s", type=float, default=MEASURE_FROM_S - RAMP_S, help="before measuring")
     add("--model-seconds", type=float, default=30)
     asyncio.run(main(parser.parse_args()))
