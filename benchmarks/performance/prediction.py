@@ -30,6 +30,7 @@ import harness
 
 from scheduler.bench.load import LoadGenerator
 from scheduler.bench.score import Row, summarise
+from scheduler.runtime.tasks import task_group
 from scheduler.simulation.sample import MEASURE_FROM_S, RAMP_S
 from workers.contract.clips import SegmentedClip
 
@@ -71,12 +72,12 @@ async def trial(
     async with (
         harness.daemon(options.devices) as client,
         LoadGenerator(client, clip, streams, options.ladder, rows.append) as load,
+        task_group() as group,
     ):
-        sending = asyncio.create_task(load.live(until_s + LAST_REPLY_S, ramp_s=options.ramp_s))
+        sending = group.create_task(load.live(until_s + LAST_REPLY_S, ramp_s=options.ramp_s))
         await asyncio.sleep(until_s + LAST_REPLY_S)
         listed = await harness.get(client, "/v1/devices")
         sending.cancel()  # Or the last to start would send for a whole ramp more.
-        await asyncio.wait([sending])
     measured = summarise([row for row in rows if from_s <= row.due_s < until_s])
     unanswered = round(streams * options.seconds / harness.SEGMENT_S) - measured.segments
     device = listed["devices"][0]
